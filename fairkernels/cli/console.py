@@ -1,0 +1,130 @@
+"""What every command shares: printing, progress, errors and protecting its inputs."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ParamSpec
+
+import typer
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from fairkernels.report.terminal import printable, text_table
+
+BAD_INPUT = 2
+"""The exit code for a file or option that cannot be used."""
+
+_Arguments = ParamSpec("_Arguments")
+_PIPED_WIDTH = 160
+
+
+def _console(stderr: bool = False) -> Console:
+    # Under torchrun only the first process talks.
+    quiet = os.environ.get("RANK", "0") != "0"
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, quiet=quiet)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+def say(message: object = "", style: str | None = None) -> None:
+    """Print one line of literal text."""
+    _console().print(printable(message), style=style, soft_wrap=True)
+
+
+def warn(message: object) -> None:
+    _console(stderr=True).print(f"warning: {printable(message)}", style="yellow", soft_wrap=True)
+
+
+def show(renderable: RenderableType) -> None:
+    """Print a Rich object, such as a `text_table`, and an empty line."""
+    _console().print(renderable, "")
+
+
+def show_table(
+    header: Sequence[object], rows: Iterable[Sequence[object]], title: str | None = None
+) -> None:
+    show(text_table(header, rows, title))
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Show a bar on standard error, and yield a function that advances it by some steps.
+
+    Outside a terminal it prints a line at the start and at each quarter.
+    """
+    console = _console(stderr=True)
+    description = printable(description)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
+    with Progress(
+        *columns,
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(description, total=total)
+        done = 0
+
+        def advance(steps: int = 1) -> None:
+            nonlocal done
+            before, done = done, done + steps
+            bar.advance(task, steps)
+            if total and not console.is_terminal and 4 * done // total > 4 * before // total:
+                console.print(f"{description}: {done:,} of {total:,}", soft_wrap=True)
+
+        if not console.is_terminal:
+            console.print(f"{description}...", soft_wrap=True)
+        yield advance
+
+
+def reports_errors(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """Turn bad input into a one-line message and exit code 2, with no traceback."""
+
+    @functools.wraps(command)
+    def guarded(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+        try:
+            command(*args, **kwargs)
+        except BrokenPipeError:
+            raise
+        except (ValueError, TypeError, OSError, ImportError) as error:
+            if os.environ.get("FAIRKERNELS_TRACEBACK"):
+                raise
+            names_file = isinstance(error, OSError) and error.filename and error.strerror
+            message = f"{error.filename}: {error.strerror}" if names_file else error  # type: ignore[union-attr]
+            typer.echo(f"error: {printable(message)}", err=True)
+            raise typer.Exit(BAD_INPUT) from error
+
+    return guarded
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any work, outputs that are inputs, each other, folders or in no folder."""
+    taken = {_identity(path): "an input of this command" for path in inputs if path is not None}
+    for path in outputs:
+        if path is None:
+            continue
+        if _identity(path) in taken:
+            raise ValueError(f"cannot write {path}: it is {taken[_identity(path)]}")
+        if path.is_dir():
+            raise ValueError(f"cannot write {path}: it is a folder")
+        if not path.resolve().parent.is_dir():
+            raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
+        taken[_identity(path)] = "given for two outputs"
+
+
+def split_names(values: Iterable[str] | None) -> list[str]:
+    """Let a repeatable option also take a list: `--group sex,race`."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+def _identity(path: Path) -> object:
+    """Return something that is equal for two names of one file, links included."""
+    if not path.exists():
+        return path.resolve()
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,186 @@
+"""The table reader behind every command: Parquet, and CSV as people and spreadsheets save it."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from fairkernels.data.csv_layout import CsvLayout, find_layout
+from fairkernels.data.csv_numbers import NumberText, file_decimal_mark
+from fairkernels.inputs.names import find_column, is_id_name, match_column, value_key
+
+__all__ = ["FORMULA_START", "column_names", "find_column", "match_column", "read_table"]
+
+FORMULA_START = r"'*[=+\-@\t\r]"
+"""Text that a spreadsheet would run. Our CSV files guard it with an apostrophe."""
+
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_BLOCK_BYTES = 1 << 23
+
+
+def read_table(path: str | os.PathLike[str], text_columns: Iterable[str] = ()) -> pd.DataFrame:
+    """Read a CSV or Parquet file.
+
+    In a CSV file, a column whose cells are all numbers or blank becomes numeric, unless it is in
+    `text_columns` or holds codes with leading zeros. Spellings of a repeated value that
+    differ only in case, spacing or a final period become the commonest one.
+    """
+    path = Path(path)
+    try:
+        if _is_parquet(path):
+            table = pd.read_parquet(path)
+            return table.reset_index(drop=table.index.names == [None])
+        layout = find_layout(path)
+        return _typed(_read_cells(path, layout), layout.separator, list(text_columns))
+    except (ValueError, csv.Error) as error:
+        raise _explained(path, error) from error
+
+
+def column_names(path: str | os.PathLike[str]) -> list[str]:
+    """Return a table's column names without reading its rows."""
+    path = Path(path)
+    try:
+        names = pq.read_schema(path).names if _is_parquet(path) else find_layout(path).names
+    except (ValueError, csv.Error) as error:
+        raise _explained(path, error) from error
+    return [name for name in names if name]
+
+
+def _is_parquet(path: Path) -> bool:
+    if path.suffix.lower() in _WORKBOOK_SUFFIXES:
+        raise ValueError('this is a workbook; save the sheet as "CSV UTF-8"')
+    return path.suffix.lower() in _PARQUET_SUFFIXES
+
+
+def _explained(path: Path, error: Exception) -> ValueError:
+    if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
+        return ValueError(f'{path}: the file is not UTF-8 text; save it as "CSV UTF-8"')
+    return ValueError(f"{path}: {error}")
+
+
+def _read_cells(path: Path, layout: CsvLayout) -> dict[str, pa.DictionaryArray]:
+    """Return the named or filled columns as trimmed text, without empty rows or a totals row."""
+    table = _parse(path, layout)
+    columns = [_trimmed(column) for column in table.columns]
+    keep = np.zeros(table.num_rows, bool)
+    for column in columns:
+        keep |= column.is_valid().to_numpy(zero_copy_only=False)
+    if keep.any():
+        last = int(np.flatnonzero(keep)[-1])
+        keep[last] = not _is_totals_row(columns, last)
+    if not keep.all():
+        columns = [_trimmed(column.filter(keep).cast(pa.string())) for column in columns]
+    named = [
+        (_unguarded(pa.array([name]))[0].as_py() or f"Unnamed: {position}", column)
+        for position, (name, column) in enumerate(zip(layout.names, columns, strict=True))
+        if name or column.null_count < len(column)
+    ]
+    name, count = Counter(name for name, _ in named).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{count} columns are named {name!r}; rename all but one")
+    return dict(named)
+
+
+def _parse(path: Path, layout: CsvLayout) -> pa.Table:
+    positions = [str(position) for position in range(len(layout.names))]
+    ragged: list[arrow_csv.InvalidRow] = []
+
+    def skip_if_blank(row: arrow_csv.InvalidRow) -> str:
+        is_note = row.actual_columns == 1 and row.text.startswith("#")
+        if is_note or not row.text.replace(layout.separator, "").strip(" \t\r\n\x1a"):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    try:
+        return arrow_csv.read_csv(
+            path,
+            arrow_csv.ReadOptions(
+                column_names=positions, skip_rows=layout.header_line, block_size=_BLOCK_BYTES
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise ValueError(
+                f"a row has {ragged[0].actual_columns} fields where the header has "
+                f"{len(positions)}: {ragged[0].text[:80]!r}"
+            ) from error
+        if "Empty CSV" in str(error) or "Could not skip" in str(error):
+            return pa.table(dict.fromkeys(positions, pa.array([], pa.string())))
+        raise
+
+
+def _trimmed(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
+    """Dictionary-encode a column, so that later steps handle each distinct cell once."""
+    encoded = pc.dictionary_encode(column)
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.combine_chunks()
+    # A space after the separator hides a field's quotes from the parser.
+    cells = pc.replace_substring_regex(encoded.dictionary, r'^ +"(.*)"\s*$', r"\1")
+    cells = pc.utf8_trim_whitespace(cells)
+    if cells.equals(encoded.dictionary) and not pc.any(pc.equal(cells, "")).as_py():
+        return encoded
+    merged = pc.if_else(pc.equal(cells, ""), None, cells).dictionary_encode()
+    return pa.DictionaryArray.from_arrays(merged.indices.take(encoded.indices), merged.dictionary)
+
+
+def _is_totals_row(columns: list[pa.DictionaryArray], row: int) -> bool:
+    first = next(column for column in columns if column[row].is_valid)
+    if not _TOTALS.fullmatch(first[row].as_py()):
+        return False
+    return bool(pc.sum(pc.equal(first.indices, first.indices[row])).as_py() == 1)
+
+
+def _typed(
+    columns: dict[str, pa.DictionaryArray], separator: str, text_columns: list[str]
+) -> pd.DataFrame:
+    as_text = {match_column(columns, name) for name in text_columns}
+    candidates = {
+        name: NumberText(column.dictionary) for name, column in columns.items() if name not in as_text
+    }
+    mark = file_decimal_mark(candidates, separator)
+    typed = {}
+    for name, column in columns.items():
+        number = candidates.get(name)
+        # Blanks would turn whole-number ids into floats.
+        if number and number.marks and not (is_id_name(name) and column.null_count):
+            cells = number.parse(mark)
+        else:
+            cells = _unguarded(column.dictionary)
+            if len(cells) <= len(column) / 2 and not is_id_name(name):
+                cells = _one_spelling(cells, column.indices)
+        typed[name] = cells.take(column.indices)
+    table: pd.DataFrame = pa.table(typed).to_pandas()
+    return table
+
+
+def _unguarded(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(cells, f"^'({FORMULA_START})", r"\1")
+
+
+def _one_spelling(cells: pa.Array, indices: pa.Array) -> pa.Array:
+    texts = cells.to_pylist()
+    # 007 and 7 are different codes, so cells of digits alone are left as they are.
+    keys = [text if text.isdigit() else value_key(text) for text in texts]
+    if len(set(keys)) == len(keys):
+        return cells
+    counts = np.bincount(indices.drop_null().to_numpy(), minlength=len(texts))
+    spelling = {keys[at]: texts[at] for at in np.argsort(counts, kind="stable")}
+    return pa.array([spelling[key] for key in keys])

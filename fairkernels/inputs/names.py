@@ -1,0 +1,65 @@
+"""Matching column names and category values that people spell in several ways."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable
+from decimal import Decimal
+from typing import Any
+
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d{1,2})?", re.ASCII)
+_ID_WORDS = {"id", "ids", "uuid", "guid", "identifier", "serialno", "ssn"}
+_ID_NAMES = {"row", "rownumber", "poolrow", "index", "idx", "key", "serial", "filename"}
+_NAMES_SHOWN = 20
+
+
+def value_key(value: object) -> str:
+    """Return what the spellings of a value share: `> 50k.` and `>50K`, or `07`, 7 and 7.0."""
+    key = "".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    if _PLAIN_NUMBER.fullmatch(key):
+        number = f"{Decimal(key):f}"
+        return number.rstrip("0").rstrip(".") if "." in number else number
+    return key.rstrip(".") or key
+
+
+def name_key(name: object) -> str:
+    """Return what the spellings of a column name share: `Work Hours` and `work_hours`."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def is_id_name(name: object) -> bool:
+    """Tell whether a column is named as an identifier: `id`, `customerID`, `row`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold()
+    parts = re.findall(r"[^\W_]+", words) or ["unnamed"]
+    named_id = bool(_ID_WORDS & {parts[0], parts[-1]})
+    return named_id or parts[0] == "unnamed" or name_key(name) in _ID_NAMES
+
+
+def match_column(columns: Iterable[Hashable], name: Hashable) -> Any | None:
+    """Return the column that `name` means, or None. An exact match wins."""
+    columns = list(columns)
+    if name in columns:
+        return name
+    wanted = name_key(name)
+    matches = [column for column in columns if name_key(column) == wanted]
+    if len(matches) > 1:
+        raise ValueError(f"column {name!r} could be any of {matches}; spell it exactly")
+    return matches[0] if matches else None
+
+
+def find_column(columns: Iterable[Hashable], name: Hashable, source: str = "the table") -> Any:
+    """Return the column that `name` means, whatever its letter case and spacing.
+
+    `columns` is a data frame or a list of names; `source` names it in the error.
+    """
+    columns = list(columns)
+    found = match_column(columns, name)
+    if found is not None:
+        return found
+    known = [str(column) for column in columns]
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    listing = ", ".join(known[:_NAMES_SHOWN]) + (", ..." if len(known) > _NAMES_SHOWN else "")
+    raise ValueError(f"{source} has no column {name!r}.{hint} Its columns are: {listing}")

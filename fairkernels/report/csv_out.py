@@ -1,0 +1,40 @@
+"""Writing CSV files in which users' text stays text, atomically."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from fairkernels.data.tables import FORMULA_START
+from fairkernels.storage import atomic_write
+
+
+def write_csv(tables: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write a table, or its chunks, without the index.
+
+    Text is quoted. Text that a spreadsheet would run as a formula gets a leading apostrophe,
+    which `read_table` removes again.
+    """
+    chunks = [tables] if isinstance(tables, pd.DataFrame) else tables
+    with atomic_write(path) as draft, draft.open("wb") as file:
+        for position, chunk in enumerate(chunks):
+            names = _guarded(pa.array([str(name) for name in chunk.columns])).to_pylist()
+            table = pa.table([_cells(column) for _, column in chunk.items()], names=names)
+            arrow_csv.write_csv(table, file, arrow_csv.WriteOptions(include_header=position == 0))
+
+
+def _cells(column: pd.Series[Any]) -> pa.Array:
+    if column.dtype.kind in "iufb":
+        return pa.array(column, from_pandas=True)
+    return _guarded(pa.array(column.astype("string"), from_pandas=True))
+
+
+def _guarded(cells: pa.Array) -> pa.Array:
+    guarded = pc.replace_substring_regex(cells, f"^({FORMULA_START})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(cells, r"^-[1-9]\d*(\.\d+)?$"), cells, guarded)

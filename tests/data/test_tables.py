@@ -1,0 +1,132 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairkernels.data.tables import column_names, find_column, read_table
+
+CLEAN = """id,age,income,city,label
+007,31,1234.5,Oslo,Yes
+008,45,-20.25,Bern,No
+009,,3,Oslo,Yes
+010,28,4000,Oslo,No
+"""
+EXPECTED = pd.DataFrame(
+    {
+        "id": ["007", "008", "009", "010"],
+        "age": [31, 45, np.nan, 28],
+        "income": [1234.5, -20.25, 3, 4000],
+        "city": ["Oslo", "Bern", "Oslo", "Oslo"],
+        "label": ["Yes", "No", "Yes", "No"],
+    }
+)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+SAME_TABLE = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1234", "1.234").replace("4000", "4.000"),
+    "thousands spaces": GERMAN.replace("1234", "1\u202f234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "currency": CLEAN.replace("1234.5", "$1234.5").replace("-20.25", "($20.25)"),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
+    "percent": CLEAN.replace(",3,", ",300%,"),
+    "word for missing": CLEAN.replace("009,,", "009,n/a,"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows lines": CLEAN.replace("\n", "\r\n"),
+    "old mac lines": CLEAN.replace("\n", "\r"),
+    "title": "Survey, wave 2\n\n" + CLEAN,
+    "padded title": "Survey,,,,\n,,,,\n" + CLEAN,
+    "two-line title": '"Survey\nwave 2",,,,\n' + CLEAN,
+    "separator line": "sep=;\n" + GERMAN,
+    "names above names": "Who,,What,,Outcome\n" + CLEAN,
+    "empty rows": CLEAN.replace("008", "\n,,,,\n  \n008") + ",,,,\n\n",
+    "totals row": CLEAN + "Total,104,5217.25,,\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator below the header": CLEAN.replace("s\n", "s,\n").replace("o\n", "o,\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes after spaces": CLEAN.replace(",Bern", ', "Bern"'),
+    "letter case": CLEAN.replace("3,Oslo", "3,OSLO."),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, name="table.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(tmp_path / name, **options)
+
+    return read_text
+
+
+@pytest.mark.parametrize("variant", SAME_TABLE)
+def test_a_file_as_people_save_it_gives_the_clean_table(read, variant):
+    pd.testing.assert_frame_equal(read(SAME_TABLE[variant]), EXPECTED, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "3 fields where the header has 2"),
+        ("a,a\n1,2\n", "named 'a'"),
+        ("1.5,2\n3,4\n", "column names"),
+        ("a;b\n1.234;x\n2.500;y\n", "'1.234', which could be"),
+        ("a,b\nMünchen,1\n".encode("cp1252"), "UTF-8"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_an_unreadable_file_gets_a_message_with_the_cause(read, text, cause):
+    with pytest.raises(ValueError, match=f"table.csv: .*{cause}"):
+        read(text)
+
+
+def test_a_workbook_is_refused_with_advice(read):
+    with pytest.raises(ValueError, match="CSV UTF-8"):
+        read(b"PK", name="table.xlsx")
+
+
+def test_another_column_settles_the_decimal_mark(read):
+    assert read("a;b\n1.234;0,5\n2.500;1\n")["a"].tolist() == [1234, 2500]
+    assert read("a;b\n1.234;0.5\n2.500;1\n")["a"].tolist() == [1.234, 2.5]
+
+
+def test_ids_are_kept_exactly(read):
+    table = read("a,b,c\n12345678901234567890,1.50,aB\n2,2,Ab\n", text_columns=["B"])
+    assert table.to_numpy().tolist() == [["12345678901234567890", "1.50", "aB"], ["2", "2", "Ab"]]
+
+
+def test_na_is_a_name_in_a_text_column(read):
+    assert read("region,x\nNA,1\nEU,2\n")["region"].tolist() == ["NA", "EU"]
+
+
+@pytest.mark.parametrize("text", ["a,b\n", "a,b"])
+def test_a_header_alone_is_a_table_with_no_rows(read, text):
+    assert read(text).shape == (0, 2)
+
+
+def test_one_column_and_unnamed_columns(read):
+    assert read("a\n1\n2\n")["a"].tolist() == [1, 2]
+    assert list(read(",a\n0,5\n1,6\n")) == ["Unnamed: 0", "a"]
+    assert read("a,b,c,\nx,y,z,note\nx,y,z,\n").shape == (2, 4)
+
+
+def test_floats_are_read_exactly(read):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 3)) ** 9, columns=list("abc"))
+    assert read(table.to_csv(index=False)).equals(table)
+
+
+def test_parquet_keeps_its_types_and_a_named_index(tmp_path):
+    EXPECTED.set_index("id").to_parquet(tmp_path / "t.PARQUET")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.PARQUET"), EXPECTED)
+    assert sorted(column_names(tmp_path / "t.PARQUET")) == sorted(EXPECTED)
+
+
+def test_columns_are_found_whatever_their_spelling():
+    assert find_column(["Work Hours", "age"], "work_hours") == "Work Hours"
+    assert find_column(["Age", "age"], "age") == "age"
+    with pytest.raises(ValueError, match="could be any of"):
+        find_column(["Age", "age"], "AGE")
+    with pytest.raises(ValueError, match="pool has no column 'incom'. Did you mean 'income'"):
+        find_column(EXPECTED, "incom", "pool")
