@@ -1,0 +1,41 @@
+// What the glue hands to the density kernels. docs/ops.md defines the arguments.
+#pragma once
+
+#include "common/scalars.h"
+
+namespace fk {
+
+enum class Domain : int32_t { Log = 0, Density = 1 };
+
+inline constexpr int32_t kTriangular = -1;
+
+// Parameters and outputs are contiguous, and of type `dtype` where they are void here.
+struct DensityParams {
+  DType dtype;  // the arithmetic: F32 or F64
+  int64_t rows, dims, classes, groups, factor_rows;
+
+  MatrixView features;  // (rows, dims)
+  const void* means;    // (cells, dims)
+  DType means_dtype;    // F32 or F64
+  const void* factors;  // (cells, factor_rows, dims)
+  const void* log_norms;
+  const int32_t* ranks;   // null: every cell is triangular
+  const void* diagonals;  // (cells, dims), null when ranks is
+  const uint8_t* fast;    // null: no cell may use reduced precision
+
+  void* cell_log_densities;  // (rows, cells); null when the score is asked for instead
+
+  MatrixView probs;  // (rows, classes); no data: use the densities' own posterior
+  const void* log_priors;
+  Domain domain;
+  void* log_density;  // (rows)
+  void* gap;          // (rows)
+
+  FK_INLINE int64_t cells() const { return classes * groups; }
+  FK_INLINE int32_t rank(int64_t cell) const { return ranks ? ranks[cell] : kTriangular; }
+  FK_INLINE bool valid_rank(int64_t rank) const {
+    return rank == kTriangular ? factor_rows == dims : rank >= 0 && rank <= factor_rows;
+  }
+};
+
+}  // namespace fk

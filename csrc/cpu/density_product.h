@@ -1,0 +1,127 @@
+// The inner kernel: |F x|^2 for strips of centred rows x, without ever storing F x.
+//
+// A panel of F's rows is broadcast, element by element, into kPanel x Width accumulators. F is read
+// where it lies, so a single row costs no packing.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace fk::cpu {
+namespace {
+
+constexpr int kPanel = 6;
+#if defined(__aarch64__)
+constexpr int kWidth = 4;  // 32 registers
+#else
+constexpr int kWidth = kVectorBytes == 64 ? 4 : 2;
+#endif
+
+// An arithmetic for the kernel: one column to a word.
+template <class T>
+struct FloatProduct {
+  using Word = T;
+  using Real = T;
+  static constexpr int kColumnsPerWord = 1;
+
+  const T* factor;
+  int64_t stride;
+
+  FK_INLINE const T* row(int64_t index) const { return factor + index * stride; }
+  FK_INLINE static Vec<T> accumulate(Vec<T> sum, Vec<T> f, Vec<T> x) { return mul_add(f, x, sum); }
+  FK_INLINE Vec<T> finish(Vec<T> sum, int64_t) const { return sum; }
+};
+
+// Asks for the next tile's rows a few cache lines at a time, while this one is being multiplied.
+struct Prefetcher {
+  uintptr_t next = 0, end = 0;
+  int lines_per_step = 0;
+
+  FK_INLINE void step() {
+    for (int line = 0; line < lines_per_step && next < end; ++line, next += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    }
+  }
+};
+
+template <int Rows, int Width, class Product>
+FK_INLINE void add_panel(const Product& product, int64_t first, bool triangular, int64_t words,
+                         const Vec<typename Product::Word>* x, Vec<typename Product::Real>* total) {
+  using Word = typename Product::Word;
+  using V = Vec<Word>;
+  const Word* rows[Rows];
+#pragma GCC unroll 6
+  for (int r = 0; r < Rows; ++r) rows[r] = product.row(first + r);
+  V sums[Rows][Width] = {};
+  const auto step = [&](int64_t word, int from_row) __attribute__((always_inline)) {
+    V columns[Width];
+#pragma GCC unroll 4
+    for (int v = 0; v < Width; ++v) columns[v] = x[word * Width + v];
+#pragma GCC unroll 6
+    for (int r = 0; r < Rows; ++r) {
+      if (r < from_row) continue;
+      const V f = splat<V>(rows[r][word]);
+#pragma GCC unroll 4
+      for (int v = 0; v < Width; ++v) sums[r][v] = Product::accumulate(sums[r][v], f, columns[v]);
+    }
+  };
+
+  // Packed words hold zeros above the diagonal. A caller's factor may hold anything there.
+  constexpr bool packed = Product::kColumnsPerWord > 1;
+  if (triangular) words = packed ? ceil_div(first + Rows, Product::kColumnsPerWord) : first + 1;
+  if (words < 1) __builtin_unreachable();
+#pragma GCC unroll 2
+  for (int64_t word = 0; word < words; ++word) step(word, 0);
+  if (triangular && !packed) {
+#pragma GCC unroll 6
+    for (int r = 1; r < Rows; ++r) step(first + r, r);
+  }
+
+#pragma GCC unroll 4
+  for (int v = 0; v < Width; ++v) {
+    auto squares = product.finish(sums[0][v], first);
+    squares *= squares;
+#pragma GCC unroll 6
+    for (int r = 1; r < Rows; ++r) {
+      const auto whitened = product.finish(sums[r][v], first + r);
+      squares = mul_add(whitened, whitened, squares);
+    }
+    total[v] += squares;
+  }
+}
+
+struct ProductShape {
+  int64_t factor_rows;
+  bool triangular;
+  int64_t words;  // in a row of x; at least 1
+  int64_t strips;
+};
+
+template <int Rows, int Width, class Product>
+[[gnu::noinline]] void add_panels(Product product, int64_t first, int64_t last, ProductShape shape,
+                                  const Vec<typename Product::Word>* x,
+                                  Vec<typename Product::Real>* totals, Prefetcher& ahead) {
+  for (; first < last; first += Rows) {
+    ahead.step();
+    for (int64_t strip = 0; strip < shape.strips; ++strip) {
+      add_panel<Rows, Width>(product, first, shape.triangular, shape.words,
+                             x + strip * shape.words * Width, totals + strip * Width);
+    }
+  }
+}
+
+// totals = |F x|^2. The odd rows go first, where a triangle's are shortest.
+template <int Width, class Product>
+FK_INLINE void squared_norms(const Product& product, const ProductShape& shape,
+                             const Vec<typename Product::Word>* x,
+                             Vec<typename Product::Real>* totals, Prefetcher& ahead) {
+  for (int64_t v = 0; v < shape.strips * Width; ++v) totals[v] = Vec<typename Product::Real>{};
+  const int64_t odd = shape.factor_rows % kPanel;
+  constexpr decltype(&add_panels<1, Width, Product>) short_panels[] = {
+      add_panels<1, Width, Product>, add_panels<2, Width, Product>, add_panels<3, Width, Product>,
+      add_panels<4, Width, Product>, add_panels<5, Width, Product>};
+  if (odd) short_panels[odd - 1](product, 0, odd, shape, x, totals, ahead);
+  add_panels<kPanel, Width>(product, odd, shape.factor_rows, shape, x, totals, ahead);
+}
+
+}  // namespace
+}  // namespace fk::cpu

@@ -1,0 +1,161 @@
+// One thread's tile of rows: loaded once, then measured against every cell.
+#pragma once
+
+#include "common/density.h"
+#include "cpu/density_int16.h"
+#include "cpu/density_product.h"
+#include "cpu/density_strip.h"
+
+namespace fk::cpu {
+namespace {
+
+constexpr int kMaxStrips = 8;
+
+template <class T, int Width>
+class Tile {
+ public:
+  using V = Vec<T>;
+  static constexpr int64_t kStripRows = Width * kLanes<T>;
+  static constexpr int kMaxVectors = kMaxStrips * Width;
+
+  Tile(const DensityParams& p, const Int16Factors& int16, int64_t strips)
+      : p_(p),
+        int16_(int16),
+        strip_size_(p.dims * Width),
+        memory_(2 * strips * strip_size_ + strip_size_ + 2 * ceil_div(p.dims, kLanes<T>)),
+        rows_(memory_.data()),
+        centred_(rows_ + strips * strip_size_),
+        spare_strip_(centred_ + strips * strip_size_),
+        mean_high_(reinterpret_cast<T*>(spare_strip_ + strip_size_)),
+        mean_low_(mean_high_ + p.dims) {}
+
+  void load(int64_t first, int64_t count) {
+    strips_ = ceil_div(count, kStripRows);
+    for (int64_t strip = 0; strip < strips_; ++strip) {
+      V* x = rows_ + strip * strip_size_;
+      load_strip<T, Width>(p_.features, first + strip * kStripRows,
+                           smaller(kStripRows, count - strip * kStripRows), p_.dims, x);
+      sum_columns<V, Width>(p_.dims, poison_ + strip * Width, [&](int64_t j, int v, V sum) {
+        return mul_add(x[j * Width + v], V{}, sum);
+      });
+    }
+  }
+
+  // Spreads the reading of these rows over the work on the current ones.
+  void prefetch(int64_t first, int64_t count) {
+    const MatrixView& x = p_.features;
+    if (x.column_stride != 1 || x.row_stride > 2 * p_.dims) return;
+    const int64_t size = x.dtype == DType::F64 ? 8 : x.dtype == DType::F32 ? 4 : 2;
+    const int64_t bytes = count * x.row_stride * size;
+    const int64_t steps = p_.cells() * (p_.factor_rows / kPanel) + 1;
+    ahead_.next = uintptr_t(x.data) + first * x.row_stride * size;
+    ahead_.end = ahead_.next + bytes;
+    ahead_.lines_per_step = int(smaller<int64_t>(ceil_div(bytes, 64 * steps), 128));
+  }
+
+  int64_t vectors() const { return strips_ * Width; }
+
+  // 0 for a finite row and NaN for any other.
+  V poison(int64_t vector) const { return poison_[vector]; }
+
+  void log_densities(int64_t cell, V* out) {
+    const T log_norm = static_cast<const T*>(p_.log_norms)[cell];
+    if (log_norm == -infinity<T>() || p_.dims == 0) {
+      for (int64_t v = 0; v < vectors(); ++v) out[v] = log_norm + poison_[v];
+      return;
+    }
+    const int32_t rank = p_.rank(cell);
+    const bool triangular = rank == kTriangular;
+    const T* diagonal = triangular ? nullptr : static_cast<const T*>(p_.diagonals) + cell * p_.dims;
+    const ProductShape shape = {triangular ? p_.dims : rank, triangular, p_.dims, strips_};
+    V diagonal_terms[kMaxVectors];
+    split_mean(cell);
+    if (!int16_norms(cell, shape, diagonal, diagonal_terms, out)) {
+      for (int64_t strip = 0; strip < strips_; ++strip) {
+        centre(strip, diagonal, centred_ + strip * strip_size_, diagonal_terms + strip * Width);
+      }
+      const T* factor = static_cast<const T*>(p_.factors) + cell * p_.factor_rows * p_.dims;
+      squared_norms<Width>(FloatProduct<T>{factor, p_.dims}, shape, centred_, out, ahead_);
+    }
+    for (int64_t v = 0; v < vectors(); ++v) {
+      const V distance = triangular ? out[v] : diagonal_terms[v] - out[v];
+      out[v] = mul_add(distance, splat<V>(-0.5), log_norm + poison_[v]);
+    }
+  }
+
+ private:
+  // What rounding a float64 mean to T drops is subtracted in a second step.
+  FK_INLINE void split_mean(int64_t cell) {
+    const auto split = [&](const auto* __restrict mean) {
+      T* __restrict high = mean_high_;
+      T* __restrict low = mean_low_;
+      for (int64_t j = 0, dims = p_.dims; j < dims; ++j) {
+        high[j] = T(mean[j]);
+        low[j] = T(mean[j] - high[j]);
+      }
+    };
+    if (p_.means_dtype == DType::F64) {
+      split(static_cast<const double*>(p_.means) + cell * p_.dims);
+    } else {
+      split(static_cast<const float*>(p_.means) + cell * p_.dims);
+    }
+  }
+
+  FK_INLINE void centre(int64_t strip, const T* __restrict diagonal, V* __restrict out,
+                        V* diagonal_terms) const {
+    const V* __restrict x = rows_ + strip * strip_size_;
+    const T* __restrict high = mean_high_;
+    const T* __restrict low = mean_low_;
+    if (diagonal) {
+      sum_columns<V, Width>(p_.dims, diagonal_terms, [=](int64_t j, int v, V sum) {
+        const V centred = out[j * Width + v] = x[j * Width + v] - high[j] - low[j];
+        return mul_add(centred * diagonal[j], centred, sum);
+      });
+      return;
+    }
+    for (int64_t j = 0, dims = p_.dims; j < dims; ++j) {
+      const V first = splat<V>(high[j]), second = splat<V>(low[j]);
+      for (int v = 0; v < Width; ++v) out[j * Width + v] = x[j * Width + v] - first - second;
+    }
+  }
+
+  // False if this cell has no 16-bit factor.
+  bool int16_norms(int64_t cell, ProductShape shape, const T* diagonal, V* diagonal_terms, V* out) {
+    if constexpr (kHasInt16 && sizeof(T) == 4) {
+      const Int16Factor* factor = int16_.find(cell);
+      if (!factor) return false;
+      shape.words = ceil_div(p_.dims, 2);
+      auto* pairs = reinterpret_cast<Vec<int32_t>*>(centred_);
+      V units[kMaxVectors];
+      for (int64_t strip = 0; strip < strips_; ++strip) {
+        centre(strip, diagonal, spare_strip_, diagonal_terms + strip * Width);
+        round_strip<Width>(spare_strip_, p_.dims, factor->column_scales,
+                           pairs + strip * shape.words * Width, units + strip * Width);
+      }
+      if (kVectorBytes == 64 && has_avx512_vnni()) {
+        squared_norms<Width>(Int16Product<kVectorBytes == 64>{*factor}, shape, pairs, out, ahead_);
+      } else {
+        squared_norms<Width>(Int16Product<false>{*factor}, shape, pairs, out, ahead_);
+      }
+      for (int64_t v = 0; v < vectors(); ++v) out[v] = out[v] * units[v] * units[v];
+      return true;
+    }
+    return false;
+  }
+
+  const DensityParams& p_;
+  const Int16Factors& int16_;
+  const int64_t strip_size_;
+  const Scratch<V> memory_;
+  V* const rows_;
+  V* const centred_;
+  V* const spare_strip_;
+  T* const mean_high_;
+  T* const mean_low_;
+  int64_t strips_ = 0;
+  Prefetcher ahead_;
+  V poison_[kMaxVectors];
+};
+
+}  // namespace
+}  // namespace fk::cpu

@@ -1,0 +1,36 @@
+"""Fused kernels for fair active learning (FACTION) and fairness monitoring (StreamFair)."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that the command line starts without torch.
+_EXPORTS = {
+    "GroupDensity": "density",
+    "Faction": "faction",
+    "StreamFair": "streamfair",
+    "load": "storage",
+}
+
+__all__ = sorted(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'fairkernels' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"fairkernels.{_EXPORTS[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_EXPORTS})
+
+
+def _starting_command_line() -> bool:
+    program = sys.argv[0].rpartition("/")[2] if sys.argv else ""
+    return program == "fairkernels" or (program == "-m" and "fairkernels" in sys.orig_argv)
+
+
+# Everyone else expects `import fairkernels` to register torch.ops.fairkernels.
+if not _starting_command_line():
+    import_module("fairkernels.ops")

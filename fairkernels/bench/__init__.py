@@ -1,0 +1,1 @@
+"""Kernel microbenchmarks: check each contestant's result, then time it."""

@@ -1,0 +1,93 @@
+"""The density ops: wrappers, fake kernels, gradients, and the reference as a fallback."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairkernels.ops import density_gradients, reference  # noqa: F401 (defines the backward ops)
+from fairkernels.ops.cells import LOG_DOMAIN, Cells
+from fairkernels.ops.library import LIBRARY, call, register_gradient, register_reference
+
+_LOG_DENSITY = torch.ops.fairkernels.gaussian_log_density.default
+_FAIR_SCORE = torch.ops.fairkernels.fair_score.default
+
+
+def gaussian_log_density(features: Tensor, cells: Cells) -> Tensor:
+    """Each row's log-density in each cell, (rows, classes, groups)."""
+    return call(_LOG_DENSITY, features, *cells[:3], *cells[4:])
+
+
+def fair_score(
+    features: Tensor, probs: Tensor | None, cells: Cells, domain: int = LOG_DOMAIN
+) -> tuple[Tensor, Tensor]:
+    """Each row's mixture log-density and its gap between groups."""
+    return call(_FAIR_SCORE, features, probs, *cells, domain)
+
+
+def _check_features(features: Tensor, means: Tensor) -> None:
+    """The kernels check everything. This is what tracing and broadcasting would let through."""
+    if means.ndim != 3:
+        raise ValueError(f"means: expected shape (any, any, any), got {tuple(means.shape)}")
+    if features.ndim != 2 or features.shape[1] != means.shape[2]:
+        got = tuple(features.shape)
+        raise ValueError(f"features: expected shape (any, {means.shape[2]}), got {got}")
+    if means.device != features.device:
+        raise ValueError(
+            f"means: expected the first argument's device, {features.device}, got {means.device}"
+        )
+
+
+@torch.library.register_fake("fairkernels::gaussian_log_density", lib=LIBRARY)
+def _fake_log_density(features: Tensor, means: Tensor, factors: Tensor, *_: Any) -> Tensor:
+    _check_features(features, means)
+    return factors.new_empty(features.shape[0], *means.shape[:2])
+
+
+@torch.library.register_fake("fairkernels::fair_score", lib=LIBRARY)
+def _fake_fair_score(
+    features: Tensor, probs: Tensor | None, means: Tensor, factors: Tensor, *_: Any
+) -> tuple[Tensor, Tensor]:
+    _check_features(features, means)
+    return factors.new_empty(features.shape[0]), factors.new_empty(features.shape[0])
+
+
+def _without_priors(means: Tensor, factors: Tensor, log_norms: Tensor, *rest: Any) -> Cells:
+    return Cells(means, factors, log_norms, log_norms, *rest)
+
+
+def _reference_log_density(features: Tensor, *parameters: Any) -> Tensor:
+    cells = _without_priors(*parameters)
+    _check_features(features, cells.means)
+    with torch.autocast(features.device.type, enabled=False):
+        return reference.gaussian_log_density(features, cells)
+
+
+def _reference_fair_score(
+    features: Tensor, probs: Tensor | None, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    cells, domain = Cells(*rest[:7]), rest[7:]
+    _check_features(features, cells.means)
+    expected = (len(features), len(cells.means))
+    if probs is not None and probs.shape != expected:
+        raise ValueError(f"probs: expected shape {expected}, got {tuple(probs.shape)}")
+    with torch.autocast(features.device.type, enabled=False):
+        return reference.fair_score(features, probs, cells, *domain)
+
+
+def _log_density_backward(args: tuple[Any, ...], grads: tuple[Tensor, ...]) -> tuple[Tensor]:
+    features, *parameters = args
+    backward = torch.ops.fairkernels._gaussian_log_density_backward
+    return (backward(*grads, features, *_without_priors(*parameters)),)
+
+
+def _fair_score_backward(args: tuple[Any, ...], grads: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    features, probs, *cells, domain = args
+    backward = torch.ops.fairkernels._fair_score_backward
+    return backward(*grads, features, probs, domain, features.requires_grad, *cells)
+
+
+register_reference("gaussian_log_density", _reference_log_density)
+register_reference("fair_score", _reference_fair_score)
+register_gradient("gaussian_log_density", ("features",), _log_density_backward)
+register_gradient("fair_score", ("features", "probs"), _fair_score_backward)

@@ -1,0 +1,150 @@
+"""Backward passes of the density ops. They are ops too, so a compiled graph keeps their chunks."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fairkernels.ops import reference
+from fairkernels.ops.cells import DENSITY_DOMAIN, Cells
+from fairkernels.ops.library import LIBRARY, register_gradient
+
+_CELLS = (
+    "Tensor means, Tensor factors, Tensor log_norms, Tensor log_priors, "
+    "Tensor? ranks, Tensor? diagonals, Tensor? fast"
+)
+
+
+def _features_gradient(grad: Tensor, features: Tensor, *parameters: Tensor) -> Tensor:
+    """-sum over cells of grad * inverse covariance @ (row - mean)."""
+    cells = Cells(*parameters)
+    weights = grad.flatten(1).T[:, :, None]
+    result = cells.factors.new_zeros(features.shape)
+    for part, which, block in reference.blocks(len(features), cells):
+        weighted = block.centre(features[part]).mul_(weights[which, part])
+        pulled = (weighted @ block.factors.mT) @ block.factors
+        if block.diagonals is not None:
+            pulled.mul_(block.signs).addcmul_(weighted, block.diagonals)
+        result[part] -= pulled.sum(0) if len(pulled) > 1 else pulled[0]
+    return result.to(features.dtype)
+
+
+def _terms_gradient(
+    grad_log_density: Tensor,
+    grad_gap: Tensor,
+    log_densities: Tensor,
+    probs: Tensor | None,
+    cells: Cells,
+    domain: int,
+) -> tuple[Tensor, Tensor]:
+    """Gradients of reference.score_terms for the log-densities and the probabilities."""
+    fitted = ~cells.log_norms.isneginf()
+    joint = (log_densities + cells.log_priors).where(fitted, -torch.inf)
+    log_shares = joint.flatten(1).log_softmax(1).view_as(joint)
+    log_probs = log_shares.logsumexp(2) if probs is None else probs.to(joint.dtype).log()
+    highest, lowest = reference.extremes(log_densities, cells)
+    grad_gap = grad_gap[:, None]
+
+    if domain == DENSITY_DOMAIN:
+        log_spread = reference.log_difference(highest, lowest)
+        log_gap = (log_probs + log_spread).logsumexp(1, keepdim=True)
+        log_gap = log_gap.where(~log_gap.isneginf(), torch.inf)  # no gap: no gradient
+        grad_probs = grad_gap * (log_spread - log_gap).exp()
+        grad_log_probs = grad_gap * (log_probs + log_spread - log_gap).exp()
+        grad_high = grad_gap * (log_probs + highest - log_gap).exp()
+        grad_low = grad_gap * (log_probs + lowest - log_gap).exp()
+    else:
+        grad_probs = grad_gap * (highest - lowest)
+        grad_high = grad_low = grad_gap * (log_probs.exp() if probs is None else probs)
+        grad_log_probs = grad_high * (highest - lowest)
+
+    grad = grad_log_density[:, None, None] * log_shares.exp()
+    for extreme, pull in ((highest, grad_high), (lowest, -grad_low)):
+        ties = (log_densities == extreme[:, :, None]) & (highest > lowest)[:, :, None]
+        grad += (pull / ties.sum(2))[:, :, None].where(ties, 0)
+    if probs is None:
+        in_class = (log_shares - log_probs[:, :, None]).exp().where(~joint.isneginf(), 0)
+        grad += grad_log_probs[:, :, None] * in_class
+        grad -= grad_log_probs.sum(1)[:, None, None] * log_shares.exp()
+    return grad, grad_probs
+
+
+def _score_gradient(
+    grad_log_density: Tensor,
+    grad_gap: Tensor,
+    features: Tensor,
+    probs: Tensor | None,
+    domain: int,
+    need_features: bool,
+    *parameters: Tensor,
+) -> tuple[Tensor, Tensor]:
+    cells = Cells(*parameters)
+    grad_features = features.new_empty(features.shape if need_features else (0,))
+    grad_probs = cells.factors.new_empty(len(features), len(cells.log_norms))
+    for part in reference.chunks(len(features), cells.log_norms.numel(), at_least=1024):
+        log_densities = torch.ops.fairkernels.gaussian_log_density(
+            features[part], *cells[:3], *cells[4:]
+        )
+        part_probs = None if probs is None else probs[part]
+        grad, grad_probs[part] = _terms_gradient(
+            grad_log_density[part], grad_gap[part], log_densities, part_probs, cells, domain
+        )
+        if need_features:
+            grad_features[part] = _features_gradient(grad, features[part], *parameters)
+    return grad_features, grad_probs
+
+
+def _fake_features_gradient(grad: Tensor, features: Tensor, *parameters: Tensor) -> Tensor:
+    return features.new_empty(features.shape)
+
+
+def _fake_score_gradient(
+    grad_log_density: Tensor,
+    grad_gap: Tensor,
+    features: Tensor,
+    probs: Tensor | None,
+    domain: int,
+    need_features: bool,
+    *parameters: Tensor,
+) -> tuple[Tensor, Tensor]:
+    cells = Cells(*parameters)
+    return (
+        features.new_empty(features.shape if need_features else (0,)),
+        cells.factors.new_empty(features.shape[0], cells.log_norms.shape[0]),
+    )
+
+
+def _define(
+    name: str,
+    arguments: str,
+    returns: str,
+    kernel: Callable[..., object],
+    fake: Callable[..., object],
+) -> None:
+    def refuse(*_: object) -> tuple[()]:
+        raise NotImplementedError("the density ops have no second derivative")
+
+    def without_autocast(*args: Tensor) -> object:
+        with torch.autocast(args[0].device.type, enabled=False):
+            return kernel(*args)
+
+    LIBRARY.define(f"{name}({arguments}, {_CELLS}) -> {returns}")
+    LIBRARY.impl(name, without_autocast, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"fairkernels::{name}", fake, lib=LIBRARY)
+    register_gradient(name, ("grad", "grad_gap", "features", "probs"), refuse)
+
+
+_define(
+    "_gaussian_log_density_backward",
+    "Tensor grad, Tensor features",
+    "Tensor",
+    _features_gradient,
+    _fake_features_gradient,
+)
+_define(
+    "_fair_score_backward",
+    "Tensor grad, Tensor grad_gap, Tensor features, Tensor? probs, int domain, bool need_features",
+    "(Tensor, Tensor)",
+    _score_gradient,
+    _fake_score_gradient,
+)

@@ -1,0 +1,162 @@
+"""The density ops as citizens of torch: arguments, gradients, tracing and the fallback."""
+
+import pytest
+import torch
+
+from fairkernels import ops
+from fairkernels.ops import library
+from tests.ops.cases import make_cells, make_probs, make_rows, on
+
+raw = torch.ops.fairkernels
+FORMS = [None, [-1, 2, 0, -1, 1, -1], [2, 2, 1, 0, 2, 1]]
+
+
+def sample(device, ranks, rows=6, dtype=torch.float64):
+    cells = on(device, make_cells(4, 2, 3, ranks=ranks, empty=[4], dtype=dtype)[0])
+    features, probs = make_rows(rows, 4, dtype), make_probs(rows, 2, dtype)
+    return features.to(device).requires_grad_(), probs.to(device).requires_grad_(), cells
+
+
+@pytest.fixture
+def anywhere():
+    """For what does not depend on the instruction set."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.mark.parametrize("ranks", FORMS)
+@pytest.mark.parametrize("domain", [0, 1])
+def test_gradients_match_finite_differences(anywhere, ranks, domain):
+    features, probs, cells = sample(anywhere, ranks)
+    fitted = cells.log_norms.isfinite()
+    check = torch.autograd.gradcheck
+    assert check(lambda x: ops.gaussian_log_density(x, cells)[:, fitted], features)
+    assert check(lambda x, p: ops.fair_score(x, p, cells, domain), (features, probs))
+    assert check(lambda p: ops.fair_score(features.detach(), p, cells, domain), probs)
+    assert check(lambda x: ops.fair_score(x, None, cells, domain), features)
+
+
+@pytest.mark.parametrize("domain", [0, 1])
+@pytest.mark.parametrize("empty", [[1, 2], [2, 3], [1, 2, 3]])
+def test_gradients_are_finite_for_thin_classes_and_certain_probabilities(anywhere, domain, empty):
+    cells = on(anywhere, make_cells(4, empty=empty)[0])
+    features = make_rows(2, 4, torch.float16).to(anywhere).requires_grad_()
+    for probs in (None, torch.eye(2, device=anywhere, dtype=torch.bfloat16).requires_grad_()):
+        terms = ops.fair_score(features, probs, cells, domain)
+        inputs = [features] if probs is None else [features, probs]
+        grads = torch.autograd.grad(terms, inputs, [torch.ones_like(term) for term in terms])
+        assert all(grad.isfinite().all() for grad in grads)
+        assert grads[0].abs().sum() > 0
+
+
+@pytest.mark.parametrize("name", ["means", "factors", "log_norms", "log_priors", "diagonals"])
+def test_a_gradient_that_is_not_offered_raises(anywhere, name):
+    features, probs, cells = sample(anywhere, FORMS[1])
+    getattr(cells, name).requires_grad_()
+    with pytest.raises(NotImplementedError, match=f"but {name} requires"):
+        ops.fair_score(features.detach(), probs.detach(), cells)
+
+
+def test_forward_mode_and_second_derivatives_raise(anywhere):
+    features, _, cells = sample(anywhere, None)
+    x = features.detach()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: ops.gaussian_log_density(x, cells), (x,), (x,))
+    total = ops.fair_score(features, None, cells)[0].sum()
+    (grad,) = torch.autograd.grad(total, features, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        (grad.sum() + features.sum()).backward()
+
+
+def test_autocast_leaves_values_and_gradients_alone(anywhere):
+    features, probs, cells = sample(anywhere, FORMS[1], dtype=torch.float32)
+
+    def run():
+        total = sum(ops.fair_score(features, probs, cells)).sum()
+        return total, torch.autograd.grad(total, features)
+
+    with torch.autocast(anywhere.type, torch.bfloat16):
+        inside = run()
+    torch.testing.assert_close(inside, run(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("ranks", FORMS[:2])
+def test_opcheck(anywhere, ranks):
+    features, probs, _ = sample(anywhere, ranks, dtype=torch.float32)
+    cells = make_cells(4, 2, 3, ranks=ranks)[0]
+    cells = on(anywhere, [None if part is None else part.nan_to_num() for part in cells])
+    torch.library.opcheck(raw.gaussian_log_density.default, (features, *cells[:3], *cells[4:]))
+    torch.library.opcheck(raw.fair_score.default, (features, probs if ranks else None, *cells))
+
+
+def test_compiles_once_for_any_row_count(anywhere):
+    def loss(features, probs, cells):
+        log_density, gap = ops.fair_score(features, probs, cells)
+        return (log_density - gap).sum() + ops.gaussian_log_density(features, cells)[:, 0].sum()
+
+    compiled = torch.compile(loss, fullgraph=True, dynamic=True)
+    for rows, stance in ((7, "default"), (50, "fail_on_recompile")):
+        features, probs, cells = sample(anywhere, FORMS[1], rows, torch.float32)
+        with torch.compiler.set_stance(stance):
+            actual = compiled(features, probs, cells)
+        expected = loss(features, probs, cells)
+        torch.testing.assert_close(
+            (actual, torch.autograd.grad(actual, (features, probs))),
+            (expected, torch.autograd.grad(expected, (features, probs))),
+        )
+
+
+@pytest.mark.parametrize("ranks", FORMS)
+def test_devices_without_a_kernel_get_the_same_results(ranks):
+    features, probs, cells = sample("cpu", ranks, rows=2500)
+    fallback = torch._C.DispatchKey.CompositeExplicitAutograd
+    with torch.no_grad():
+        for op, args in (
+            (raw.gaussian_log_density.default, (features, *cells[:3], *cells[4:])),
+            (raw.fair_score.default, (features, probs, *cells)),
+            (raw.fair_score.default, (features, None, *cells, 1)),
+        ):
+            torch.testing.assert_close(op._op_dk(fallback, *args), op(*args))
+
+
+def test_missing_cuda_kernels_warn_once(recwarn):
+    library._warn_of_missing_cuda.cache_clear()
+    library._warn_of_missing_cuda()
+    library._warn_of_missing_cuda()
+    assert ["nvcc" in str(warning.message) for warning in recwarn] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("features", lambda x: x[:, :3], r"features: expected shape \(any, 4\), got \(6, 3\)"),
+        ("features", lambda x: x[0], r"features: expected shape \(any, 4\), got \(4,\)"),
+        ("features", lambda x: x.long(), "features: expected dtype float16 or .* got int64"),
+        ("features", lambda x: x.double(), "features: expected at most float32.* got float64"),
+        ("probs", lambda x: x[:5], r"probs: expected shape \(6, 2\), got \(5, 2\)"),
+        ("means", lambda x: x[0], r"means: expected shape \(any, any, any\), got \(3, 4\)"),
+        ("means", lambda x: x.to("meta"), "means: expected the first argument's device.* got meta"),
+        ("factors", lambda x: x[..., :2], r"factors: expected shape \(2, 3, any, 4\)"),
+        ("factors", lambda x: x.half(), "factors: expected dtype float32 or float64, got float16"),
+        ("log_norms", lambda x: x.double(), "log_norms: expected dtype float32, got float64"),
+        ("log_priors", lambda x: x.T, r"log_priors: expected shape \(2, 3\), got \(3, 2\)"),
+        ("ranks", lambda x: x.long(), "ranks: expected dtype int32, got int64"),
+        ("diagonals", lambda x: None, "ranks and diagonals: expected both or neither"),
+        ("diagonals", lambda x: x[:1], r"diagonals: expected shape \(2, 3, 4\)"),
+        ("fast", lambda x: torch.ones(6, dtype=torch.bool), "fast: expected"),
+        ("domain", lambda x: 2, r"domain: expected 0 \(log\) or 1 \(density\), got 2"),
+    ],
+)
+def test_bad_arguments_are_named(anywhere, name, spoil, message):
+    features, probs, cells = sample(anywhere, FORMS[1], dtype=torch.float32)
+    arguments = {"features": features, "probs": probs, **cells._asdict(), "domain": 0}
+    arguments[name] = spoil(arguments[name])
+    with pytest.raises(ValueError, match=message):
+        raw.fair_score(**arguments)
+
+
+@pytest.mark.parametrize("rank", [-2, -1, 3, 2**31 - 1])
+def test_a_rank_that_would_read_out_of_bounds_is_refused(rank):
+    features, _, cells = sample("cpu", FORMS[2])
+    cells.ranks[1, 0] = rank
+    with pytest.raises(ValueError, match=f"ranks: expected 0 to 2.* got {rank} for cell 3"):
+        ops.gaussian_log_density(features, cells)
