@@ -10,6 +10,9 @@ _EXPORTS = {
     "Faction": "faction",
     "StreamFair": "streamfair",
     "load": "storage",
+    "open_pool": "data.pools",
+    "score": "pools",
+    "select": "pools",
 }
 
 __all__ = sorted(_EXPORTS)

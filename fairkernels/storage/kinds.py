@@ -3,6 +3,7 @@
 MODULE_OF_KIND = {
     "Faction": "fairkernels.faction",
     "GroupDensity": "fairkernels.density.model",
+    "RunningSelector": "fairkernels.density.running",
     "StreamFair": "fairkernels.streamfair",
     "TableEncoder": "fairkernels.inputs.table_encoder",
     "Vocabulary": "fairkernels.inputs.vocabulary",
