@@ -2,7 +2,8 @@
 
 They are for the least favourable row, and for the least exact device: float32 on CUDA is three
 TF32 products, and `precision="fast"` is one such product there and 16-bit integers on a CPU.
-Rounding errors are taken as independent, with room for about five standard deviations.
+Roundings count as independent, with room for about five standard deviations, except where a
+covariance's structure is measured to line them up.
 """
 
 import math
@@ -21,6 +22,11 @@ _FLOAT64 = 2.0**-53
 _TRIPLE_TF32 = 2.0**-21
 _TF32 = 2.0**-11
 _INT16 = 2.0**-15
+# As in csrc/cpu/density_int16.h.
+_INT16_LENGTH = 32760
+_MIN_INT16_FEATURES = 64
+_PROBED_ROWS = 16
+_POWER_STEPS = 8
 # Beyond this, squares of features or of their reciprocal spreads leave float32's range.
 _FLOAT32_VARIANCE_RANGE = 1e24
 
@@ -39,25 +45,64 @@ def triangular_errors(factors: Tensor, covariances: Tensor) -> Errors:
     precisions = squares.sum(1)
     row_norms = torch.bmm(torch.stack([variances, precisions.reciprocal()], 1), squares.mT)
     in_spreads, in_column_norms = row_norms.amax(2).unbind(1)
-    cancellation = torch.maximum(in_spreads, (precisions * variances).amax(1)).sqrt_()
-    # Integers round by a share of a whole vector's norm. With columns scaled by their norms in F,
-    # a row's squared norm is at most q times the largest eigenvalue, which this bounds.
-    stretch = quadratic_form(covariances.square(), precisions).sqrt_()
-    integer = _INT16 * (stretch * in_column_norms).sqrt_()
-    extremes = torch.maximum(variances, precisions)
-    return _errors(cancellation, torch.maximum(2 * _TF32 * cancellation, integer), extremes, d)
+    inflation = precisions * variances
+    cancellation = torch.maximum(in_spreads, inflation.amax(1)).sqrt_()
+    fast = 2 * _TF32 * cancellation
+    sums: Tensor | float = math.sqrt(d)
+    if d >= _MIN_INT16_FEATURES:
+        # Integers round by a share of a whole vector's norm. With columns scaled by their norms in
+        # F, a row's squared norm is at most q times an eigenvalue that `stretch` bounds.
+        stretch = quadratic_form(torch.square(covariances, out=squares), precisions).sqrt_()
+        shifts = _int16_shifts(factors, covariances, precisions.sqrt()[:, None])
+        largest = shifts.amax(1).sqrt_()
+        integer = _INT16 * (stretch * in_column_norms).sqrt_() + largest + shifts.mean(1) * (d / 2)
+        fast = torch.maximum(fast, integer)
+        # Equal entries all round one way, in float32 sums as in integers. This measures how far.
+        if_independent = _INT16 * (in_column_norms * inflation.sum(1) / 12).sqrt_()
+        sums = sums * (largest / (6 * if_independent)).clamp_(min=1)
+    return _errors(cancellation, sums, fast, torch.maximum(variances, precisions))
+
+
+def banded_errors(factors: Tensor, covariances: Tensor) -> Errors:
+    """What to add when rows of F may repeat each other, as they do for a Toeplitz covariance.
+
+    Their roundings then add up. That is measured along the widest direction, where it is worst.
+    """
+    precisions = factors.square().sum(1)[:, :, None]
+    widest = covariances[:, :, covariances.shape[-1] // 2, None]
+    for _ in range(_POWER_STEPS):
+        widest = torch.bmm(covariances, widest * precisions)
+        widest /= torch.bmm(factors, widest).norm(dim=1, keepdim=True)
+    whitened = torch.bmm(factors, widest)
+    fractions, exponents = torch.frexp(factors)
+
+    def shift(unit: float) -> Tensor:
+        rounding = torch.ldexp((fractions / unit).round_() * unit - fractions, exponents)
+        return 2 * (whitened * torch.bmm(rounding, widest)).sum((1, 2)).abs_()
+
+    float32 = shift(2 * _TF32**2)
+    return Errors(torch.zeros_like(float32), float32, shift(_TF32))
 
 
 def low_rank_errors(condition: Tensor, dropped: Tensor, floor: Tensor) -> Errors:
     """For q = A - B, where A reaches `condition` times q, and a relative `dropped` is left out."""
-    d = floor.shape[-1]
-    fast = condition * max(2 * _TF32, 2 * _INT16 * math.sqrt(d))
-    errors = _errors(condition, fast, torch.maximum(floor, floor.reciprocal()), d)
+    sums = math.sqrt(floor.shape[-1])
+    fast = condition * max(2 * _TF32, _INT16 * sums)
+    errors = _errors(condition, sums, fast, torch.maximum(floor, floor.reciprocal()))
     return Errors(*(error + dropped for error in errors))
 
 
-def _errors(cancellation: Tensor, fast: Tensor, extremes: Tensor, d: int) -> Errors:
-    sums = math.sqrt(d)
+def _errors(cancellation: Tensor, sums: Tensor | float, fast: Tensor, extremes: Tensor) -> Errors:
+    """`sums` is how many roundings' worth of error a running sum gathers."""
     float32 = cancellation * (_TRIPLE_TF32 + _FLOAT32 * sums)
     float32.masked_fill_(extremes.amax(1) > _FLOAT32_VARIANCE_RANGE, math.inf)
     return Errors(cancellation * (_FLOAT64 * (8 + sums)), float32, fast + float32)
+
+
+def _int16_shifts(factors: Tensor, covariances: Tensor, column_norms: Tensor) -> Tensor:
+    """For some rows of F, the largest square of what rounding adds to that entry of F x, over q."""
+    step = factors.shape[-1] // _PROBED_ROWS
+    rows = factors[:, step - 1 :: step] / column_norms
+    unit = rows.norm(dim=2, keepdim=True) / _INT16_LENGTH
+    rounding = ((rows / unit).round_() * unit - rows) * column_norms
+    return (torch.bmm(rounding, covariances) * rounding).sum(2)

@@ -16,6 +16,7 @@ from fairkernels.density.parameters import Parameters
 from fairkernels.density.persistence import Source
 from fairkernels.density.regularisation import Regulariser, Settings
 from fairkernels.density.rows import KERNEL_DTYPES, feature_matrix, in_column_order
+from fairkernels.density.sharded import merged
 from fairkernels.density.statistics import CellStatistics
 from fairkernels.storage import Savable, State
 
@@ -66,19 +67,28 @@ class GroupDensity(nn.Module, Savable):
         # Plain attributes, since wrappers cast buffers and broadcast them between ranks.
         self._fitted: tuple[Source, Fit] | None = None
 
-    def fit(self, z: Any, y: Any, groups: Any = None, *, classes: Any = None) -> "GroupDensity":
-        """Fit to features `z` (N, d). `classes` may add classes that have no row yet."""
+    def fit(
+        self, z: Any, y: Any, groups: Any = None, *, classes: Any = None, process_group: Any = None
+    ) -> "GroupDensity":
+        """Fit to features `z` (N, d). `classes` may add classes that have no row yet.
+
+        With a `process_group`, each rank passes its own rows and gets the fit to all of them.
+        """
         with _constants():
-            return self.fit_statistics(CellStatistics.from_rows(z, y, groups, classes))
+            statistics = CellStatistics.from_rows(z, y, groups, classes)
+            return self.fit_statistics(merged(statistics, process_group))
 
     def partial_fit(
-        self, z: Any, y: Any, groups: Any = None, *, classes: Any = None
+        self, z: Any, y: Any, groups: Any = None, *, classes: Any = None, process_group: Any = None
     ) -> "GroupDensity":
         """Add rows, of known or new classes and groups. Equal to one `fit` on all rows so far."""
         if self._fitted is None:
-            return self.fit(z, y, groups, classes=classes)
+            return self.fit(z, y, groups, classes=classes, process_group=process_group)
+        earlier = self.statistics
+        z = in_column_order(z, earlier.columns, "features")
         with _constants():
-            return self.fit_statistics(self.statistics.with_rows(z, y, groups, classes))
+            statistics = CellStatistics.from_rows(z, y, groups, classes)
+            return self.fit_statistics(earlier.merge(merged(statistics, process_group)))
 
     def fit_statistics(self, statistics: CellStatistics) -> "GroupDensity":
         """Fit to statistics that were merged from batches or processes."""
@@ -106,9 +116,8 @@ class GroupDensity(nn.Module, Savable):
         """Each row's log-density in each cell, (N, C, S); -inf in an empty cell."""
         if not self._is_ready(pool):
             if self._needs_chunks(pool):
-                return self._in_chunks(lambda z, _: (self.log_prob(z, precision=precision),), pool)[
-                    0
-                ]
+                of_chunk = partial(self.log_prob, precision=precision)
+                return self._in_chunks(lambda chunk, _: (of_chunk(chunk),), pool)[0]
             pool = self._rows(pool)
         cells, narrow = self._cells_for(pool, precision)
         result = ops.gaussian_log_density(pool, cells)
@@ -153,6 +162,11 @@ class GroupDensity(nn.Module, Savable):
     @property
     def num_features(self) -> int:
         return self.cells.means.shape[-1]
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The columns of the data frame that was fitted, by which later frames are read."""
+        return self._parts()[0].columns
 
     @property
     def means(self) -> Tensor:
@@ -214,14 +228,17 @@ class GroupDensity(nn.Module, Savable):
         return is_streamed(pool) or (on_host and self.device.type != "cpu")
 
     def _in_chunks(self, function: RowFunction, pool: Any, probs: Any = None) -> Results:
-        rows, width = self._ordered(pool), self.num_features
-        return map_chunks(function, rows, probs, device=self.device, num_features=width)
-
-    def _ordered(self, pool: Any) -> Any:
-        return in_column_order(pool, self._parts()[0].columns, "pool")
+        return map_chunks(
+            function,
+            pool,
+            probs,
+            device=self.device,
+            num_features=self.num_features,
+            feature_names=self.feature_names,
+        )
 
     def _rows(self, pool: Any) -> Tensor:
-        rows = feature_matrix(self._ordered(pool), "pool")
+        rows = feature_matrix(in_column_order(pool, self.feature_names, "pool"), "pool")
         if rows.device != self.device:
             raise ValueError(
                 f"pool: expected the density's device, {self.device}, got {rows.device}. "

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from fairkernels.density import forms
+from fairkernels.density.accuracy import banded_errors
 from fairkernels.density.assembly import Fit, assemble
 from fairkernels.density.batches import put, square_batches, take
-from fairkernels.density.linalg import diagonal
+from fairkernels.density.linalg import diagonal, gram
 from fairkernels.density.sizes import check_memory, check_size
 from fairkernels.inputs.arrays import as_tensor
 from fairkernels.inputs.vocabulary import Vocabulary
@@ -78,7 +79,10 @@ class Parameters:
             if lower.count_nonzero() == len(cells) * d:
                 batches.append(forms.diagonal_only(cells, diagonal(lower).square(), unshrunk))
             else:
-                batches.append(forms.triangular(cells, lower @ lower.mT, lower, unshrunk))
+                covariances = gram(lower.mT)
+                batch = forms.triangular(cells, covariances, lower, unshrunk)
+                batch.errors.add_(torch.stack(banded_errors(batch.factors, covariances), 1))
+                batches.append(batch)
         return assemble(batches, self.means, self.priors)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairkernels.density.moments import Moments
-from fairkernels.density.rows import column_names, feature_matrix, in_column_order
+from fairkernels.density.rows import column_names, feature_matrix
 from fairkernels.density.sizes import check_size
 from fairkernels.inputs.vocabulary import Vocabulary
 
@@ -49,12 +49,6 @@ class CellStatistics:
     @property
     def num_rows(self) -> int:
         return int(self.moments.counts.sum())
-
-    def with_rows(
-        self, features: Any, labels: Any, groups: Any = None, classes: Any = None
-    ) -> "CellStatistics":
-        features = in_column_order(features, self.columns, "features")
-        return self.merge(CellStatistics.from_rows(features, labels, groups, classes))
 
     def merge(self, other: "CellStatistics") -> "CellStatistics":
         """The statistics of both sets of rows, on this one's device. Their labels may differ."""
