@@ -1,0 +1,1 @@
+"""Reading tables and pools, and the data sets of the two papers."""

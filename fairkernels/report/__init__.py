@@ -1,0 +1,1 @@
+"""Results as terminal tables, CSV files and self-contained HTML pages."""
