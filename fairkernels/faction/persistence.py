@@ -1,0 +1,88 @@
+"""A learner as a tree of plain values, and back."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from fairkernels.faction.budget import Budget
+from fairkernels.faction.examples import Examples
+from fairkernels.faction.ledger import Ledger
+from fairkernels.faction.penalty import Penalty, Population
+from fairkernels.faction.rows import RowFormat
+from fairkernels.faction.strategies import BUILT_IN, Strategy
+from fairkernels.faction.training import Training
+from fairkernels.inputs.vocabulary import Vocabulary
+from fairkernels.storage import State
+
+if TYPE_CHECKING:
+    from fairkernels.faction.learner import Faction
+
+
+def state_of(learner: "Faction") -> State:
+    trainer, settings = learner.trainer, learner.settings()
+    own = {
+        "encoder": trainer.model is None,
+        "head": trainer.own_head,
+        "strategy": type(learner.strategy) not in BUILT_IN.values(),
+    }
+    if own["strategy"]:
+        settings["strategy"] = None
+    return {
+        "settings": settings,
+        "own_parts": [part for part, is_own in own.items() if is_own],
+        "weights": [dict(network.state_dict()) for network in trainer.all()],
+        "generator": learner._generator,
+        "format": vars(learner._format),
+        "examples": vars(learner._examples) | {"classes": learner._examples.classes.labels},
+        "ledger": learner._ledger.state(),
+        "population": learner._population.state(),
+        "budget": learner._budget and vars(learner._budget),
+    }
+
+
+def restore(
+    kind: "type[Faction]",
+    state: State,
+    encoder: nn.Module | None = None,
+    head: nn.Module | None = None,
+    strategy: Strategy | None = None,
+) -> "Faction":
+    for part, given in {"encoder": encoder, "head": head, "strategy": strategy}.items():
+        if given is None and part in state["own_parts"]:
+            raise ValueError(
+                f"{part}: this learner was saved with your own {part}, and a file holds no code. "
+                f"Pass a new one as load(path, {part}=...)"
+            )
+    settings: dict[str, Any] = dict(state["settings"])
+    model, saved_strategy = settings.pop("model"), settings.pop("strategy")
+    if strategy is None:
+        strategy = BUILT_IN[saved_strategy.pop("name")](**saved_strategy)
+    settings["penalty"] = Penalty(**settings["penalty"])
+    settings["training"] = Training(**settings["training"])
+    learner = kind(model if encoder is None else encoder, head, strategy=strategy, **settings)
+    examples = state["examples"] | {"classes": Vocabulary(state["examples"]["classes"])}
+    learner._examples = Examples(**examples)
+    learner._generator = state["generator"]
+    learner._format = RowFormat(**state["format"])
+    learner._ledger = Ledger(state["ledger"])
+    learner._population = Population(**state["population"])
+    learner._budget = state["budget"] and Budget(**state["budget"])
+    _restore_weights(learner, state["weights"])
+    return learner
+
+
+def _restore_weights(learner: "Faction", weights: list[State]) -> None:
+    trainer = learner.trainer
+    floats = [value for value in weights[0].values() if value.is_floating_point()]
+    trainer.placement = trainer.placement.to(floats[0].dtype if floats else torch.float32)
+    if len(learner._examples):
+        trainer.build(learner._examples, torch.Generator())
+    trainer.grow(len(weights))
+    for network, saved in zip(trainer.all(), weights, strict=True):
+        try:
+            network.load_state_dict(saved)
+        except RuntimeError as error:
+            raise ValueError(
+                f"the encoder or head does not fit the saved weights: {error}"
+            ) from None

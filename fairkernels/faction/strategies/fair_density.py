@@ -1,0 +1,94 @@
+"""FACTION's own strategies: the paper's, and the default."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fairkernels.density import Scores
+from fairkernels.density.selection import query_weights, select_from_scores
+from fairkernels.faction.candidates import Candidates
+from fairkernels.faction.network import draw_seed
+from fairkernels.faction.settings import check_count, check_number
+from fairkernels.faction.strategies.base import RowwiseStrategy, highest
+
+
+@dataclass(frozen=True)
+class FairDensity(RowwiseStrategy):
+    """Algorithm 1: Bernoulli trials in order of low density and a large gap between groups.
+
+    `gap_weight` is the paper's lambda, and `alpha` scales the chance of each trial.
+    """
+
+    gap_weight: float = 1.0
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("gap_weight", self.gap_weight)
+        check_number("alpha", self.alpha)
+
+    def terms(self, candidates: Candidates) -> Tensor:
+        return torch.stack(candidates.scores()[:2], 1)
+
+    def select(self, candidates: Candidates, n: int) -> Tensor:
+        scores, seed = Scores(*candidates.scores()[:2]), draw_seed(candidates.generator)
+        return select_from_scores(
+            scores, n, seed=seed, gap_weight=self.gap_weight, alpha=self.alpha
+        )
+
+    def chance(self, recent: Tensor, share: float | None) -> float:
+        weights = query_weights(Scores(*recent.T), gap_weight=self.gap_weight)
+        alpha = self.alpha if share is None else share / float(weights.mean())
+        return min(alpha * float(weights[-1]), 1.0)
+
+
+@dataclass(frozen=True)
+class UncertainFairDensity(RowwiseStrategy):
+    """The default: FACTION's score among the most uncertain rows, without near-duplicates.
+
+    The shortlist holds `shortlist_factor` rows for each pick. Within it the score's two terms
+    count by rank, since a few outliers would dominate z-scores.
+    """
+
+    shortlist_factor: int = 8
+    gap_weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_count("shortlist_factor", self.shortlist_factor)
+        check_number("gap_weight", self.gap_weight)
+
+    def shortlist_size(self, n: int) -> int:
+        """The picks depend only on this many rows of the highest entropy."""
+        return self.shortlist_factor * n
+
+    def terms(self, candidates: Candidates) -> Tensor:
+        return candidates.entropy()
+
+    def select(self, candidates: Candidates, n: int) -> Tensor:
+        shortlist = highest(candidates.entropy(), self.shortlist_size(n))
+        rows = candidates[shortlist]
+        log_density, gap, _ = rows.scores()
+        merit = _ranks(-log_density) + self.gap_weight * _ranks(gap)
+        features = candidates.model.density_features(rows.rows).cpu().double()
+        return shortlist[_spread_out(features, merit, n)]
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """The share of values that are no larger, so that ties count alike."""
+    return torch.searchsorted(values.sort().values, values, right=True) / len(values)
+
+
+def _spread_out(features: Tensor, merit: Tensor, n: int) -> Tensor:
+    """Greedily, the best merit times the distance to the nearest pick, up to the typical one."""
+    points = (features - features.mean(0)).numpy()
+    lengths = (points * points).sum(1)
+    nearest = lengths * 0 + lengths.mean()
+    merits, picks = merit.numpy(), []
+    for _ in range(n):
+        pick = int((merits * nearest).argmax())
+        picks.append(pick)
+        nearest = nearest.clip(
+            None, (lengths + lengths[pick] - 2 * (points @ points[pick])).clip(0)
+        )
+        nearest[pick] = -1
+    return torch.tensor(picks)
