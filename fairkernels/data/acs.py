@@ -90,7 +90,10 @@ def _read_income(root: Path, path: Path, state: str, year: int) -> pd.DataFrame:
     source = ACSDataSource(str(year), HORIZON, "person", root_dir=str(root))
     try:
         with _global_random_state_kept():
-            people = adult_filter(source.get_data(states=[state]))
+            people = source.get_data(states=[state])
+        if people.iloc[-1:, -1].isna().all():  # the last field is a weight, which everyone has
+            raise ValueError("the file is cut short")
+        people = adult_filter(people)
         if year >= 2019:
             people = people.assign(RELP=people["RELSHIPP"].map(RELSHIPP_TO_RELP))
         table = people[list(FEATURES)].astype("int64")

@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairkernels.data.table_stream import table_stream
+from fairkernels.data.task_stream import Task, cut_into_tasks
+
+
+@pytest.fixture
+def table():
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "id": np.arange(120),
+            "x": np.linspace(0, 1, 120),
+            "shop": np.repeat(["south", "north"], 60),
+            "month": np.tile([10, 9, 2], 40),
+            "sex": random.choice(["f", "m"], 120),
+            "band": random.choice([1, 2], 120),
+            "paid": np.repeat(["No", "Yes"], [90, 30]),
+        }
+    )
+
+
+def names(stream):
+    return [task.name for task in stream]
+
+
+def test_the_order_of_tasks(table):
+    assert names(table_stream(table, "paid", "sex", "month")) == ["2", "9", "10"]
+    both = table_stream(table, "paid", "sex", ["shop", "month"])
+    assert names(both)[2:4] == ["south / 10", "north / 2"]
+    assert names(table_stream(table, "paid", "sex", "month", order=["10", "2"])) == ["10", "2"]
+    dated = table.assign(month=np.tile(["2024-03", "2023-12", "2024-01"], 40))
+    assert names(table_stream(dated, "paid", "sex", "month")) == ["2023-12", "2024-01", "2024-03"]
+
+
+def test_rows_keep_their_labels_and_groups(table):
+    stream = table_stream(table, "Paid", ["sex", "band"], "month", ignore=["shop"], parts=2)
+    assert stream.class_names == ("No", "Yes")
+    assert stream.group_names == ("f / 1", "f / 2", "m / 1", "m / 2")
+    assert stream.input_shape == (5,)  # x, sex and band: not the id, the label or the month
+    order = torch.cat([task.load()[:, 0] for task in stream]).argsort()
+    labels = torch.cat([task.labels for task in stream])[order]
+    groups = torch.cat([task.groups for task in stream])[order]
+    assert labels.tolist() == (table["paid"] == "Yes").tolist()
+    assert groups.tolist() == (2 * (table["sex"] == "m") + table["band"] - 1).tolist()
+
+
+def test_rows_with_a_blank_are_counted_and_left_out(table):
+    table.loc[[3, 4], "paid"] = [None, "?"]
+    table.loc[5, "sex"] = None
+    stream = table_stream(table, "paid", "sex", "month")
+    assert sum(map(len, stream)) == 117 and "Left out 3 rows" in stream.notes[0]
+
+
+def test_the_fingerprint_follows_the_data(table):
+    def fingerprint(table, **options):
+        return table_stream(table, "paid", "sex", "month", **options).fingerprint
+
+    relabelled, moved = table.copy(), table.copy()
+    relabelled.loc[0, "paid"] = "Yes"
+    moved.loc[0, "x"] = 0.5
+    others = [fingerprint(relabelled), fingerprint(moved), fingerprint(table, seed=1)]
+    assert fingerprint(table) == fingerprint(table.copy())
+    assert len({fingerprint(table), *others}) == 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (("paid", "sex", "mnth"), "no column 'mnth'"),
+        (("paid", "sex", "sex"), "no column twice"),
+        (("x", "sex", "month"), "classes in 'x'"),
+        (("same", "sex", "month"), "at least two values"),
+        (("paid", "same", "month"), "at least two values"),
+    ],
+)
+def test_columns_that_cannot_work_are_refused(table, columns, message):
+    with pytest.raises(ValueError, match=message):
+        table_stream(table.assign(same="a"), *columns)
+
+
+def test_a_task_column_with_too_many_values_is_refused(table):
+    large = pd.concat([table] * 10, ignore_index=True)
+    with pytest.raises(ValueError, match="limit is 1,000"):
+        table_stream(large.assign(month=large.index), "paid", "sex", "month")
+
+
+def test_a_task_needs_columns_of_one_length():
+    with pytest.raises(ValueError, match="3 rows, 2 labels"):
+        Task("a", torch.zeros(3, 2), torch.zeros(2), torch.zeros(3))
+
+
+@given(st.lists(st.integers(0, 30), max_size=4), st.integers(1, 4), st.integers(4, 40))
+def test_cutting_uses_each_row_at_most_once(sizes, parts, max_rows):
+    environments = {str(at): 100 * at + np.arange(size) for at, size in enumerate(sizes)}
+    tasks = cut_into_tasks(environments, parts, max_rows, seed=0)
+    rows = [row for part in tasks.values() for row in part]
+    assert len(set(rows)) == len(rows) == sum(min(size, max_rows) for size in sizes)
+    assert all(set(part // 100) == {int(name[0])} for name, part in tasks.items())
