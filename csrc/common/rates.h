@@ -1,0 +1,119 @@
+// What the glue hands to the rates kernels, and their per-row maths. See docs/fairness.md.
+#pragma once
+
+#include "common/math.h"
+
+namespace fk {
+
+// A table has one row a group, and these columns. A slot is a position in the flattened table.
+enum RateColumn : int32_t { kNegatives, kPositives, kUnlabelled, kRateColumns };
+
+inline constexpr int64_t kMaxRateGroups = int64_t{1} << 24;
+inline constexpr int32_t kNotAnId = INT32_MIN;
+
+// The stride counts elements. An absent optional argument has no data.
+struct ColumnView {
+  const void* data;
+  DType dtype;
+  int64_t stride;
+};
+
+struct RatesParams {
+  int64_t rows;
+  int32_t num_groups;
+  ColumnView logits, weights;  // floating point; no weights: all 1
+  ColumnView labels, groups;   // any type; no labels: all -1
+  double inverse_temperature;
+  bool hard;
+
+  // Forward. These arrive uninitialised, and the kernel runs even when there are no rows.
+  double* sums;    // (num_groups, 3)
+  double* counts;  // (num_groups, 3)
+  int64_t* invalid;
+
+  // Backward.
+  const double* grad_sums;  // (num_groups, 3)
+  void* grad_logits;        // (rows), contiguous, of the logits' type
+
+  // Also the slot of every invalid row.
+  FK_INLINE int32_t slots() const { return kRateColumns * num_groups; }
+};
+
+// A label or group id of any type; kNotAnId unless it is a whole number that fits.
+template <class Source>
+FK_INLINE int32_t as_id(Source value) {
+  if constexpr (std::is_class_v<Source>) {
+    return as_id(float(value));
+  } else if constexpr (std::is_floating_point_v<Source>) {
+    const int32_t whole = int32_t(smaller(larger(value, Source(-0x1p30)), Source(0x1p30)));
+    return Source(whole) == value ? whole : kNotAnId;
+  } else if constexpr (sizeof(Source) < 4 || std::is_same_v<Source, int32_t>) {
+    return value;
+  } else {
+    const uint64_t shifted = uint64_t(value) + (std::is_signed_v<Source> ? 1u << 31 : 0u);
+    return shifted >> (std::is_signed_v<Source> ? 32 : 31) ? kNotAnId : int32_t(value);
+  }
+}
+
+// Calls `visitor` with the column's data as a typed pointer.
+template <class Visitor>
+FK_INLINE auto visit_column(const ColumnView& column, Visitor visitor) {
+  switch (column.dtype) {
+    case DType::F16:
+      return visitor(static_cast<const Half*>(column.data));
+    case DType::BF16:
+      return visitor(static_cast<const BFloat16*>(column.data));
+    case DType::F32:
+      return visitor(static_cast<const float*>(column.data));
+    case DType::F64:
+      return visitor(static_cast<const double*>(column.data));
+    case DType::Bool:
+    case DType::U8:
+      return visitor(static_cast<const uint8_t*>(column.data));
+    case DType::I8:
+      return visitor(static_cast<const int8_t*>(column.data));
+    case DType::I16:
+      return visitor(static_cast<const int16_t*>(column.data));
+    case DType::U16:
+      return visitor(static_cast<const uint16_t*>(column.data));
+    case DType::I32:
+      return visitor(static_cast<const int32_t*>(column.data));
+    case DType::U32:
+      return visitor(static_cast<const uint32_t*>(column.data));
+    case DType::U64:
+      return visitor(static_cast<const uint64_t*>(column.data));
+    default:
+      return visitor(static_cast<const int64_t*>(column.data));
+  }
+}
+
+FK_INLINE int32_t slot_of(int32_t label, int32_t group, int32_t num_groups) {
+  const bool valid = (uint32_t(group) < uint32_t(num_groups)) & (uint32_t(label) + 1 < 3);
+  const uint32_t column = smaller(uint32_t(label), uint32_t(kUnlabelled));
+  return valid ? int32_t(uint32_t(group) * kRateColumns + column) : num_groups * kRateColumns;
+}
+
+template <class T>
+FK_INLINE bool valid_weight(T weight) {
+  return (weight >= T(0)) & (weight < infinity<T>());
+}
+
+// The three functions below take a float, a double or a compiler vector, and keep NaN.
+template <class V>
+FK_INLINE V hard_decision(V logit) {
+  return logit > V{} ? splat<V>(1) : (logit <= V{} ? V{} : logit);
+}
+
+template <class V>
+FK_INLINE V sigmoid(V x) {
+  const V one = splat<V>(1), tail = exp_nonpositive(smaller(x, -x));
+  return (x > V{} ? one : (x <= V{} ? tail : x)) / (one + tail);
+}
+
+template <class V>
+FK_INLINE V sigmoid_slope(V x) {
+  const V tail = exp_nonpositive(smaller(x, -x)), sum = splat<V>(1) + tail;
+  return (x == x ? tail : x) / (sum * sum);
+}
+
+}  // namespace fk

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "common/rates.h"
+#include "cpu/dispatch.h"
+
+namespace fk::cpu {
+
+// Each row's slot, which the forward pass can keep so that the backward pass need not read the
+// labels and the groups again. No data: nothing is kept.
+struct KeptSlots {
+  void* data;
+  DType dtype;  // U8, I16 or I32
+};
+
+FK_DECLARE_PER_ISA(void rates(const RatesParams& params, KeptSlots kept, const Threads& threads))
+
+// The gradient is multiplied by `scale`.
+FK_DECLARE_PER_ISA(void rates_backward(const RatesParams& params, KeptSlots kept, double scale,
+                                       const Threads& threads))
+
+// The values are those of fairkernels/ops/rates_reference.py, which defines the penalties.
+enum class Criterion : int32_t { EqualizedOdds, EqualOpportunity, DemographicParity };
+enum class Form : int32_t { Absolute, Squared, Range };
+
+// The tables have shape (groups, classes, 3), and the penalty is the mean over the classes.
+struct PenaltyParams {
+  int64_t groups, classes;
+  const double *sums, *counts, *rows;
+  Criterion criterion;
+  Form form;
+  double damping;
+  RateColumn negatives;  // kUnlabelled when labels are coded -1 and 1
+};
+
+// Returns the penalty, and writes its derivative by each of the sums.
+double rate_penalty(const PenaltyParams& params, double* slopes);
+
+}  // namespace fk::cpu

@@ -1,0 +1,151 @@
+// Sums and counts per group and label. Rows are cut into parts by the input's size alone, and the
+// parts are added in order, so the number of threads cannot change a bit of the result.
+#include "cpu/rates_block.h"
+
+namespace fk::cpu {
+namespace {
+
+constexpr int64_t kLeastPartRows = 16384, kMostParts = 64;
+
+struct Table {
+  double *sums, *counts;
+};
+
+// A table that fits in the L1 cache several times over. Neighbouring rows go to different copies,
+// so that a run of rows of one group does not wait on its own additions.
+struct SmallTable {
+  static constexpr int kCopies = 4, kSlots = 400;
+  using Entry = Vec<double, 16>;  // sum, count
+  Entry entries[kSlots][kCopies];
+};
+
+template <class T>
+void decide(const RatesParams& p, Block<T>& block) {
+  using V = Vec<T>;
+  const V scale = splat<V>(T(p.inverse_temperature));
+  const auto map = [&](auto function) {
+    for (int i = 0, n = block.padded; i < n; i += kLanes<T>) {
+      store(block.logits + i, function(load<V>(block.logits + i)));
+    }
+  };
+  if (p.hard) return map([](V logit) { return hard_decision(logit); });
+  map([scale](V logit) { return sigmoid(logit * scale); });
+}
+
+template <bool Weighted, class T>
+void add_block(const RatesParams& p, const Block<T>& block, SmallTable& table) {
+  const Lookahead logits(p.logits, block.first), labels(p.labels, block.first),
+      groups(p.groups, block.first);
+  for (int first = 0, n = block.padded; first < n; first += Lookahead::kRowsAtOnce) {
+    logits.fetch(first), labels.fetch(first), groups.fetch(first);
+#pragma GCC unroll 8
+    for (int i = 0; i < Lookahead::kRowsAtOnce; ++i) {
+      SmallTable::Entry row = {double(block.logits[first + i]), 1.0};
+      if constexpr (Weighted) row *= block.weights[first + i];
+      table.entries[block.slots[first + i]][i % SmallTable::kCopies] += row;
+    }
+  }
+}
+
+template <bool Weighted, class T>
+void add_block(const RatesParams& p, const Block<T>& block, Table table) {
+  for (int i = 0, n = block.count, invalid = p.slots(); i < n; ++i) {
+    const int32_t slot = block.slots[i];
+    if (slot == invalid) continue;
+    const double weight = Weighted ? block.weights[i] : 1.0;
+    table.sums[slot] += weight * block.logits[i];
+    table.counts[slot] += weight;
+  }
+}
+
+template <class Slot>
+void narrow(const int32_t* slots, int count, Slot* __restrict to) {
+  for (int i = 0; i < count; ++i) to[i] = Slot(slots[i]);
+}
+
+void keep(const int32_t* slots, int64_t first, int count, KeptSlots kept) {
+  switch (kept.dtype) {
+    case DType::U8:
+      return narrow(slots, count, static_cast<uint8_t*>(kept.data) + first);
+    case DType::I16:
+      return narrow(slots, count, static_cast<int16_t*>(kept.data) + first);
+    default:
+      return narrow(slots, count, static_cast<int32_t*>(kept.data) + first);
+  }
+}
+
+// Returns the number of invalid rows.
+template <class T, class AnyTable>
+int64_t add_rows(const RatesParams& p, KeptSlots kept, int64_t begin, int64_t end,
+                 AnyTable& table) {
+  Block<T> block;
+  int64_t invalid_rows = 0;
+  for (int64_t first = begin; first < end; first += kBlockRows) {
+    block.read(p, first, end, {});
+    int32_t found = 0;
+    for (int i = 0, n = block.count, slot = p.slots(); i < n; ++i) found += block.slots[i] == slot;
+    invalid_rows += found;
+    if (kept.data) keep(block.slots, first, block.count, kept);
+    decide(p, block);
+    p.weights.data ? add_block<true>(p, block, table) : add_block<false>(p, block, table);
+  }
+  return invalid_rows;
+}
+
+template <class T>
+int64_t tally_part(const RatesParams& p, KeptSlots kept, int64_t begin, int64_t end, Table table) {
+  const int32_t slots = p.slots();
+  if (slots >= SmallTable::kSlots || end - begin < SmallTable::kCopies * slots) {
+    memset(table.sums, 0, slots * sizeof(double));
+    memset(table.counts, 0, slots * sizeof(double));
+    return add_rows<T>(p, kept, begin, end, table);
+  }
+  alignas(64) SmallTable small;
+  memset(small.entries, 0, (slots + 1) * sizeof(small.entries[0]));
+  const int64_t invalid_rows = add_rows<T>(p, kept, begin, end, small);
+  for (int32_t slot = 0; slot < slots; ++slot) {
+    SmallTable::Entry total{};
+    for (const SmallTable::Entry& copy : small.entries[slot]) total += copy;
+    table.sums[slot] = total[0];
+    table.counts[slot] = total[1];
+  }
+  return invalid_rows;
+}
+
+}  // namespace
+
+namespace FK_ISA {
+
+void rates(const RatesParams& p, KeptSlots kept, const Threads& threads) {
+  const int64_t slots = p.slots();
+  // At least four rows a slot, so that the parts' tables take at most four bytes a row.
+  const int64_t most = smaller(p.rows / larger(kLeastPartRows, 4 * slots), kMostParts);
+  const int64_t parts = most < 2 ? 1 : most & ~int64_t{1};
+  const int64_t part_rows = ceil_div(ceil_div(p.rows, parts), kBlockRows) * kBlockRows;
+  const Scratch<double> scratch((parts - 1) * 2 * slots);
+  const auto table_of = [&](int64_t part) -> Table {
+    if (part == 0) return {p.sums, p.counts};
+    return {&scratch[(2 * part - 2) * slots], &scratch[(2 * part - 1) * slots]};
+  };
+  const auto tally = p.logits.dtype == DType::F64 ? tally_part<double> : tally_part<float>;
+
+  int64_t invalid_rows[kMostParts];
+  Tickets tickets;
+  threads.run(int(smaller<int64_t>(threads.count, parts)), [&](int) {
+    for (int64_t part; (part = tickets.take()) < parts;) {
+      const int64_t begin = part * part_rows, end = smaller(begin + part_rows, p.rows);
+      invalid_rows[part] = tally(p, kept, begin, end, table_of(part));
+    }
+  });
+
+  *p.invalid = invalid_rows[0];
+  for (int64_t part = 1; part < parts; ++part) {
+    const Table table = table_of(part);
+    for (int64_t slot = 0; slot < slots; ++slot) p.sums[slot] += table.sums[slot];
+    for (int64_t slot = 0; slot < slots; ++slot) p.counts[slot] += table.counts[slot];
+    *p.invalid += invalid_rows[part];
+  }
+}
+
+}  // namespace FK_ISA
+}  // namespace fk::cpu

@@ -1,0 +1,115 @@
+"""`fairkernels audit`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fairkernels.cli.console import say, show, split_names, warn
+
+_EXIT_CODES = {"pass": 0, "fail": 1, "too thin": 3}
+
+
+def _parse_bucket(text: str) -> tuple[str, list[float]]:
+    name, _, edges = text.rpartition("=")
+    try:
+        if name:
+            return name, [float(edge) for edge in edges.split(",")]
+    except ValueError:
+        pass
+    raise ValueError(f"--bucket: expected a column and its edges, as in age=30,50, got {text!r}")
+
+
+def audit(
+    file: Annotated[Path, Argument(help="A CSV or Parquet table.")],
+    label: Annotated[str, Option(metavar="COL", help="True outcomes; blank for none.")],
+    prediction: Annotated[str, Option(metavar="COL", help="The classifier's decisions.")],
+    group: Annotated[list[str], Option(metavar="COL...", help="One or more protected columns.")],
+    more_groups: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
+    bucket: Annotated[
+        list[str] | None, Option(metavar="COL=EDGES", help="Cut a number column: age=30,50.")
+    ] = None,
+    weight: Annotated[str | None, Option(metavar="COL", help="Sample weights.")] = None,
+    positive: Annotated[
+        str | None, Option(metavar="VALUE", help="The positive label, unless it is evident.")
+    ] = None,
+    unlabeled: Annotated[
+        str | None, Option(metavar="VALUE", help="A label that stands for none.")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(help="Predictions are scores, and those above this are positive.")
+    ] = None,
+    min_count: Annotated[int, Option(min=1, help="Rows that a rate needs to count.")] = 30,
+    confidence: Annotated[float, Option(help="Of the intervals and of a failure.")] = 0.95,
+    max_gap: Annotated[
+        float | None, Option(min=0, max=1, help="Fail if a gap exceeds this beyond noise.")
+    ] = None,
+    min_coverage: Annotated[
+        float, Option(min=0, max=1, help="Share of rows in measured groups that a pass needs.")
+    ] = 0.9,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object instead.")] = False,
+) -> None:
+    """Measure a classifier's decisions on each intersection of protected columns.
+
+    Exit status: 0 pass, 1 a gap exceeds --max-gap by more than noise explains, 2 bad input,
+    3 data too thin to judge.
+    """
+    from fairkernels.data.audit_table import read_groups, read_outcomes, read_weights
+    from fairkernels.data.tables import find_column, read_table
+
+    table = read_table(file)
+
+    def column(name: str) -> str:
+        return find_column(table, name, source=str(file))
+
+    label, prediction = column(label), column(prediction)
+    buckets = {column(name): edges for name, edges in map(_parse_bucket, bucket or ())}
+    wanted = [*group, *(more_groups or ())]
+    wanted = [
+        part for name in wanted for part in ([name] if name in table else split_names([name]))
+    ]
+    names = list(dict.fromkeys([*map(column, wanted), *buckets]))
+    if len({label, prediction, *names}) < len(names) + 2:
+        raise ValueError("--label, --prediction and --group must name different columns")
+    if threshold != threshold:
+        raise ValueError("--threshold: expected a number, got nan")
+    if table.empty:
+        say(json.dumps({"rows": 0}) if as_json else f"TOO THIN: {file} has no rows")
+        raise typer.Exit(_EXIT_CODES["too thin"])
+
+    outcomes = read_outcomes(table[label], table[prediction], positive, unlabeled, threshold)
+    weights = None if weight is None else read_weights(table[column(weight)])
+    groups, measurements = read_groups(table, names, buckets)
+    for name in measurements:
+        warn(f"each number in {name!r} is a group of its own; cut it with --bucket {name}=EDGES")
+
+    from fairkernels import fairness
+    from fairkernels.report.audit import groups_table, summary_table, thin_rates_note
+
+    report = fairness.audit(
+        *outcomes[:2],
+        groups,
+        min_count,
+        sample_weight=weights,
+        buckets=buckets,
+        confidence=confidence,
+    )
+    report = replace(report, pos_label=outcomes.positive)
+    verdict = None if max_gap is None else report.verdict(max_gap, min_coverage)
+    if as_json:
+        judged = None if verdict is None else {**verdict._asdict(), "max_gap": max_gap}
+        say(json.dumps({**report.to_dict(), "verdict": judged}))
+    else:
+        show(groups_table(report))
+        show(summary_table(report))
+        for line in thin_rates_note(report):
+            say(line)
+        if verdict is not None:
+            say(f"{verdict.status.upper()}: {verdict.reason}", style="bold")
+    if verdict is not None:
+        raise typer.Exit(_EXIT_CODES[verdict.status])

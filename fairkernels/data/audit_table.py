@@ -1,0 +1,101 @@
+"""A table's columns as the arguments of an audit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fairkernels.data.labels import clean_labels, positive_label, respell
+from fairkernels.inputs.column_kinds import to_numbers
+from fairkernels.inputs.names import value_key
+
+_MOST_NUMBER_CODES = 20
+
+
+class Outcomes(NamedTuple):
+    """Labels (1, 0, or NaN for none), decisions (1, 0), and the file's word for 1."""
+
+    labels: np.ndarray
+    decisions: np.ndarray
+    positive: Any
+
+
+def _distinct(column: pd.Series[Any]) -> list[Any]:
+    return column.dropna().unique().tolist()
+
+
+def _listing(values: Sequence[Any]) -> str:
+    return ", ".join(map(repr, values[:6])) + (", ..." if len(values) > 6 else "")
+
+
+def _refuse_blanks(blank: Any, name: Any, what: str) -> None:
+    if blank.any():
+        raise ValueError(f"column {name!r} has no {what} in data row {np.argmax(blank) + 1}")
+
+
+def read_outcomes(
+    label: pd.Series[Any],
+    prediction: pd.Series[Any],
+    positive: str | None,
+    unlabeled: str | None,
+    threshold: float | None,
+) -> Outcomes:
+    """Predictions are spelled like the labels, or are scores to compare with `threshold`."""
+    labels = clean_labels(label)
+    classes = _distinct(labels)
+    if unlabeled is not None:
+        classes = [value for value in classes if value_key(value) != value_key(unlabeled)]
+    if len(classes) > 2:
+        raise ValueError(
+            f"column {label.name!r} must hold two labels, got {_listing(classes)}; if one of them "
+            "marks rows with no label, name it with --unlabeled"
+        )
+    known = labels.isin(classes)
+    if threshold is None:
+        predicted = clean_labels(prediction, classes)
+        _refuse_blanks(predicted.isna(), prediction.name, "decision")
+        others = [value for value in _distinct(predicted) if value not in classes]
+        if len(classes) + len(others) > 2:
+            raise ValueError(
+                f"column {prediction.name!r} must hold the labels of column {label.name!r} "
+                f"({_listing(classes)}), got {_listing(others)}; for scores, give --threshold"
+            )
+        classes += others
+    # A file with no positive row is thin, not wrong: its one label is evident beside a 1.
+    candidates = classes if len(classes) == 2 or positive else list({*classes, 1})
+    chosen = positive_label(candidates, positive)
+    if threshold is None:
+        decisions = (predicted == chosen).to_numpy()
+    else:
+        scores = to_numbers(prediction)
+        _refuse_blanks(np.isnan(scores), prediction.name, "score")
+        decisions = scores > threshold
+    return Outcomes(np.where(known, labels == chosen, np.nan), decisions.astype(np.int8), chosen)
+
+
+def read_weights(column: pd.Series[Any]) -> np.ndarray:
+    weights = to_numbers(column)
+    _refuse_blanks(~(weights >= 0), column.name, "weight of 0 or more")
+    return weights
+
+
+def read_groups(
+    table: pd.DataFrame, names: Sequence[str], buckets: Mapping[str, Sequence[float]]
+) -> tuple[dict[str, Any], list[str]]:
+    """The protected columns, and the names of those that look like unbucketed measurements."""
+    columns: dict[str, Any] = {}
+    measurements = []
+    for name in names:
+        column = table[name]
+        if name in buckets:
+            columns[name] = to_numbers(column)
+        elif column.dtype.kind in "iuf":
+            columns[name] = column
+            if column.nunique() > _MOST_NUMBER_CODES or (column % 1).any():
+                measurements.append(name)
+        else:
+            columns[name] = respell(column)
+    return columns, measurements

@@ -1,0 +1,49 @@
+"""Rate tables added up over the ranks of a process group."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from fairkernels.fairness.batch import is_traced
+
+
+def add_over_ranks(
+    tally: Callable[[], Sequence[Tensor]],
+    shape: tuple[int, ...],
+    logits: Tensor,
+    process_group: Any,
+) -> Sequence[Tensor]:
+    """The sum over ranks of each of `tally()`'s tables, which stack to `shape`.
+
+    Each rank's gradient is multiplied by the number of ranks. DistributedDataParallel averages
+    gradients, and so arrives at that of one process holding all rows. Bad input on one rank raises
+    on all of them, so that none is left waiting.
+    """
+    failure = None
+    try:
+        local = torch.stack(list(tally()))
+    except (TypeError, ValueError) as error:
+        failure, local = error, logits.new_zeros(shape, dtype=torch.float64)
+    fixed = local.detach()
+    message = torch.cat([fixed.flatten(), fixed.new_full((1,), float(failure is not None))])
+    dist.all_reduce(message, group=process_group)
+    if failure is not None:
+        raise failure
+    if not is_traced(logits) and message[-1].item():
+        raise ValueError("another rank refused its input; its own error says why")
+    return (
+        message[:-1].view(shape) + dist.get_world_size(process_group) * (local - fixed)
+    ).unbind()
+
+
+def gather_from_ranks(value: Any, process_group: Any) -> list[Any]:
+    """Every rank's `value`, in rank order. If any is an exception, all ranks raise it."""
+    values: list[Any] = [None] * dist.get_world_size(process_group)
+    dist.all_gather_object(values, value, group=process_group)
+    for rank, each in enumerate(values):
+        if isinstance(each, Exception):
+            raise type(each)(f"rank {rank}: {each}")
+    return values

@@ -1,0 +1,124 @@
+"""The rates ops in plain torch: the definition that the kernels are tested against."""
+
+import enum
+
+import torch
+from torch import Tensor
+
+NEGATIVES, POSITIVES, UNLABELED = range(3)
+
+
+class Criterion(enum.IntEnum):
+    """Which rates a penalty compares. The values are those of csrc/cpu/rates.h."""
+
+    EQUALIZED_ODDS = 0
+    EQUAL_OPPORTUNITY = 1
+    DEMOGRAPHIC_PARITY = 2
+
+
+class Form(enum.IntEnum):
+    """How a penalty turns the groups' rates into one number."""
+
+    ABSOLUTE = 0
+    SQUARED = 1
+    RANGE = 2
+
+
+def row_slots(
+    labels: Tensor | None, groups: Tensor, num_groups: int, weights: Tensor | None
+) -> Tensor:
+    """Each row's position in the flattened (G, 3) table; an invalid row gets 3 G."""
+    ids = groups.long()
+    valid = (ids >= 0) & (ids < num_groups)
+    if groups.is_floating_point():
+        valid &= ids == groups
+    slots = ids * 3 + UNLABELED
+    if labels is not None:
+        codes = labels.double()
+        labelled = (codes == 0) | (codes == 1)
+        valid &= labelled | (codes == -1)
+        slots = torch.where(labelled, ids * 3 + (codes == 1), slots)
+    if weights is not None:
+        valid &= weights.isfinite() & (weights >= 0)
+    return torch.where(valid, slots, 3 * num_groups)
+
+
+def decisions(logits: Tensor, temperature: float, hard: bool) -> Tensor:
+    """Each row's soft or hard decision, in float64. A NaN logit stays NaN."""
+    scores = logits.double()
+    if hard:
+        return torch.where(scores.isnan(), scores.detach(), (scores > 0).double())
+    return torch.sigmoid(scores / temperature)
+
+
+def look_up(table: Tensor, slots: Tensor) -> Tensor:
+    """Each row's entry of a (G, 3) table, and 0 for invalid rows."""
+    return torch.nn.functional.pad(table.flatten(), (0, 1))[slots]
+
+
+def soft_rates(
+    logits: Tensor,
+    labels: Tensor | None,
+    groups: Tensor,
+    num_groups: int,
+    weights: Tensor | None = None,
+    temperature: float = 1.0,
+    hard: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sums and counts, each (G, 3), and the number of invalid rows."""
+    slots = row_slots(labels, groups, num_groups, weights)
+    decided = decisions(logits, temperature, hard)
+    mass = torch.ones_like(decided) if weights is None else weights.double()
+    table = decided.new_zeros(3 * num_groups + 1)
+    sums = table.index_add(0, slots, decided * mass)[:-1].view(num_groups, 3)
+    counts = table.index_add(0, slots, mass)[:-1].view(num_groups, 3)
+    return sums, counts, (slots == 3 * num_groups).sum()
+
+
+def soft_rates_backward(
+    grad_sums: Tensor,
+    logits: Tensor,
+    labels: Tensor | None,
+    groups: Tensor,
+    weights: Tensor | None = None,
+    temperature: float = 1.0,
+) -> Tensor:
+    """The gradient of the logits, itself differentiable."""
+    num_groups = len(grad_sums)
+    slots = row_slots(labels, groups, num_groups, weights)
+    scaled = logits.double() / temperature
+    slope = torch.sigmoid(scaled) * torch.sigmoid(-scaled) / temperature
+    if weights is not None:
+        slope = slope * weights
+    gradient = torch.where(slots < 3 * num_groups, look_up(grad_sums, slots) * slope, 0.0)
+    return gradient.to(logits.dtype)
+
+
+def compared_columns(table: Tensor, criterion: int) -> Tensor:
+    """The columns of a (G, ..., 3) table whose rates `criterion` compares."""
+    if criterion == Criterion.DEMOGRAPHIC_PARITY:
+        return table.sum(-1, keepdim=True)
+    first = NEGATIVES if criterion == Criterion.EQUALIZED_ODDS else POSITIVES
+    return table[..., first:UNLABELED]
+
+
+def penalty_of_table(
+    sums: Tensor, counts: Tensor, rows: Tensor, criterion: int, form: int, damping: float
+) -> Tensor:
+    """A penalty's last step, from (G, 3) tables, or its mean over (G, classes, 3) tables.
+
+    Each group's deviation from the overall rate is trusted by rows / (rows + damping).
+    """
+    sums, counts = compared_columns(sums, criterion), compared_columns(counts, criterion)
+    total = counts.sum(0)
+    overall = sums.sum(0) / (total + (total == 0))
+    empty = counts == 0
+    deviations = (sums / (counts + empty) - overall).masked_fill(empty, 0.0)
+    terms = deviations.square() if form == Form.SQUARED else deviations
+    if damping:
+        rows = compared_columns(rows, criterion)
+        terms = terms * (rows / (rows + damping))
+    if form == Form.RANGE:
+        # The overall rate lies between the extremes, so the zeros of empty rates never stand out.
+        return (terms.amax(0) - terms.amin(0)).sum(-1).mean()
+    return terms.abs().sum((0, -1)).mean()
