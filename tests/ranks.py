@@ -7,13 +7,12 @@ import sys
 import tempfile
 import time
 import traceback
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-
-ROOT = Path(__file__).parents[1]
 
 
 def rank_outcomes(function, world_size, *args, timeout=240):
@@ -24,17 +23,16 @@ def rank_outcomes(function, world_size, *args, timeout=240):
     """
     # Ranks are forked from a server that has imported torch once and has started no threads.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "fairkernels"])
+    context.set_forkserver_preload(["torch", "pytest", "fairkernels.pools"])
     call = pickle.dumps((function, args))
     with tempfile.TemporaryDirectory() as folder:
-        if str(ROOT) not in sys.path:
-            sys.path.append(str(ROOT))  # ranks inherit this, and import test modules by name
         ranks = [
             context.Process(target=_run, args=(call, rank, world_size, Path(folder), timeout))
             for rank in range(world_size)
         ]
-        for process in ranks:
-            process.start()
+        with _tests_importable(Path(folder)):
+            for process in ranks:
+                process.start()
         deadline = time.monotonic() + timeout
         for process in ranks:
             process.join(max(deadline - time.monotonic(), 0))
@@ -59,6 +57,17 @@ def run_ranks(function, world_size, *args):
     ]
     assert not failures, "\n".join(failures)
     return [value for _, value in outcomes]
+
+
+@contextmanager
+def _tests_importable(folder):
+    """Ranks inherit the path. The checkout's root would hide an installed fairkernels."""
+    (folder / "tests").symlink_to(Path(__file__).parent.resolve())
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
 
 
 def _run(call, rank, world_size, folder, timeout):

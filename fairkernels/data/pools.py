@@ -219,7 +219,7 @@ def pool_files(source: Source) -> list[Path]:
             if not any(part[0] in "._" for part in file.relative_to(path).parts)
         ]
     else:
-        found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        found = [Path(name) for name in glob.glob(str(path), recursive=True)]
     files = [file for file in found if file.suffix.lower() in KIND_OF_SUFFIX and not file.is_dir()]
     if not files:
         problem = f"no file ending in {suffixes}" if found or path.is_dir() else "no such file"

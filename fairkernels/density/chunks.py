@@ -124,12 +124,11 @@ def with_probs(chunks: Iterable[Any], probs: Any) -> Iterator[tuple[Any, Tensor 
 
 
 def by_name(pool: Any, feature_names: list[str] | None, encoder: Any) -> Any:
-    """The pool with its named columns in the fitted order, unless an encoder reads them."""
+    """A pool of files that reads the fitted columns, in their order, unless an encoder reads them."""
     if feature_names is None or encoder is not None:
         return pool
-    if hasattr(type(pool), "with_feature_names"):
-        return pool.with_feature_names(feature_names)
-    return in_column_order(pool, feature_names, "pool")
+    has_names = hasattr(type(pool), "with_feature_names")
+    return pool.with_feature_names(feature_names) if has_names else pool
 
 
 def split_probs(probs: Any) -> tuple[Any, Callable[[Any], Any] | None]:
@@ -184,8 +183,10 @@ def map_chunks(
     """
     table, classifier = split_probs(probs)
     pipeline = Pipeline(function, device, encoder, classifier, batch_size)
-    chunks = with_probs(chunks_of(by_name(pool, feature_names, encoder)), table)
-    with closing(pipeline.run(chunks, overlap=is_streamed(pool))) as results:
+    chunks = chunks_of(by_name(pool, feature_names, encoder))
+    if encoder is None:
+        chunks = (in_column_order(chunk, feature_names, "pool") for chunk in chunks)
+    with closing(pipeline.run(with_probs(chunks, table), overlap=is_streamed(pool))) as results:
         collected = collect(results, progress)
     if collected is not None:
         return collected

@@ -67,7 +67,7 @@ def score(
         table, classifier = split_probs(probs)
         models = model_fingerprint(encoder, classifier) if cache_key is None else cache_key
         in_use = encoder is not None, classifier is not None
-        model = fingerprint(tuple(density.cells), domain, precision, batch_size, models, in_use)
+        model = fingerprint(density.state_dict(), domain, precision, batch_size, models, in_use)
         pipeline = Pipeline(function, density.device, encoder, classifier, batch_size)
         pieces = by_name(pool, density.feature_names, encoder).pieces
         with closing(cached_results(pipeline, pieces, table, Path(cache), model)) as results:
