@@ -7,9 +7,19 @@ import sys
 
 import typer
 
+from fairkernels.cli.audit import audit
 from fairkernels.cli.console import reports_errors
+from fairkernels.cli.info import info
+from fairkernels.cli.list_options import ListOptions
+from fairkernels.cli.selection import score, select
+from fairkernels.cli.faction import faction
 
 COMMANDS = (
+    select,
+    score,
+    info,
+    faction,
+    audit,
 )
 
 app = typer.Typer(
@@ -24,14 +34,11 @@ app = typer.Typer(
 @app.callback()
 def _overview() -> None:
     """Choose which rows to label next, and measure and repair a classifier's fairness."""
-
-
-for _command in COMMANDS:
-    app.command()(reports_errors(_command))
-
-
-def main() -> None:
+    # A name that the terminal cannot show must not end the run.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="fairkernels")
+
+
+for _command in COMMANDS:
+    app.command(cls=ListOptions)(reports_errors(_command))

@@ -31,7 +31,7 @@ def measure(probs: torch.Tensor, labels: torch.Tensor, groups: torch.Tensor) -> 
     if groups.min() == groups.max():
         return measures | dict.fromkeys(("ddp", "eod", "mi", "violation"), math.nan)
     classes = [1] if probs.shape[1] == 2 else range(probs.shape[1])
-    reports = [audit(labels == one, predicted == one, groups, min_count=1) for one in classes]
+    reports = [audit(labels == one, predicted == one, groups) for one in classes]
     return measures | {
         "ddp": _worst([report.demographic_parity_difference for report in reports]),
         "eod": _worst([report.equalized_odds_difference for report in reports]),

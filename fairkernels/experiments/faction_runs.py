@@ -33,13 +33,21 @@ class Setting(NamedTuple):
     value: float | None = None
 
 
-def with_sweeps(methods: Sequence[str]) -> list[Setting]:
-    """Each method at its default, then at every other value of its sweep."""
-    settings = [Setting(name) for name in methods]
-    for name in methods:
-        method = METHODS[name]
-        settings += [Setting(name, value) for value in method.sweep if value != method.default]
-    return settings
+def resolved(methods: Sequence[str | Setting]) -> list[Setting]:
+    """Each setting once, with defaults filled in. A wrong name or value is refused here."""
+    settings = []
+    for one in methods:
+        name, value = Setting(one) if isinstance(one, str) else one
+        make_learner(name, value)
+        settings.append(Setting(name, METHODS[name].default if value is None else value))
+    return list(dict.fromkeys(settings))
+
+
+def with_sweeps(methods: Sequence[str | Setting]) -> list[Setting]:
+    """These settings, then their methods at every other value of their sweeps."""
+    settings = resolved(methods)
+    sweeps = [Setting(name, value) for name, _ in settings for value in METHODS[name].sweep]
+    return resolved(settings + sweeps)
 
 
 def run_methods(
@@ -63,28 +71,28 @@ def run_methods(
     runner = _Runner(
         stream, budget, model, training, device, None if folder is None else Path(folder), advance
     )
-    settings = list(dict.fromkeys(Setting(one) if isinstance(one, str) else one for one in methods))
-    seeds = list(dict.fromkeys(seeds))
+    settings, seeds = resolved(methods), list(dict.fromkeys(seeds))
     if not settings or not seeds:
         raise ValueError(f"expected at least one method and one seed, got {settings} and {seeds}")
-    for setting in settings:  # refuse a wrong name or value before hours of work, not after
-        runner.learner(setting, min(seeds))
     tables = []
     for seed in seeds:
         best = runner.best_losses(seed) if regret else None
         for setting in settings:
-            method = METHODS[setting.method]
-            value = method.default if setting.value is None else setting.value
             table = faction_replay.as_table(runner.replay(setting, seed), best)
             about = {
                 "method": setting.method,
-                "parameter": method.parameter or "",
-                "value": float("nan") if value is None else float(value),
+                "parameter": METHODS[setting.method].parameter or "",
+                "value": float("nan") if setting.value is None else float(setting.value),
                 "seed": seed,
             }
             tables.append(table.assign(**about)[[*about, *table.columns]])
-    results = pd.concat(tables, ignore_index=True)
-    return results.drop_duplicates(["method", "value", "seed", "task"], ignore_index=True)
+    return pd.concat(tables, ignore_index=True)
+
+
+def results_of(results: pd.DataFrame, setting: Setting) -> pd.DataFrame:
+    """The rows of one resolved setting, from the results of `run_methods` or their summary."""
+    same_value = results["value"].isna() | (results["value"] == setting.value)
+    return results[(results["method"] == setting.method) & same_value]
 
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:
