@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fairkernels.density.sharded import gather, rank_of
 
-BLOCK_ROWS = 1 << 15
+BLOCK_ROWS = 1 << 16
 
 Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.int64]
@@ -51,6 +51,7 @@ class Candidates:
         self.process_group = process_group
         self.num_rows = num_rows
         self.first_row = sum(sizes[: rank_of(process_group)])
+        self.is_one_block = num_rows <= BLOCK_ROWS
         self.total_rows = sum(sizes)
         self._excluded = None if exclude is None else self._mask(exclude, self.total_rows)
 

@@ -48,7 +48,7 @@ class RunningSelector(Savable):
         first = self.num_rows
         weights = self.observe(scores).numpy()
         draws = uniforms(self.seed, np.arange(first, self.num_rows, dtype=np.int64))
-        return torch.from_numpy(draws < self.alpha * weights)
+        return torch.from_numpy(draws <= self.alpha * weights)
 
     def observe(self, scores: Scores) -> torch.Tensor:
         """Take in each row in turn and give its weight. A batch with a bad row changes nothing."""

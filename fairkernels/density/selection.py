@@ -123,7 +123,7 @@ def draw(
             raise ValueError(f"weights must be finite and 0 or more, but row {row} has {value}")
         return keys
 
-    return torch.from_numpy(walk(candidates, keys_of, np.negative, n, seed, alpha))
+    return torch.from_numpy(walk(candidates, keys_of, np.abs, n, seed, alpha))
 
 
 def _weighted(

@@ -8,8 +8,8 @@ number, which no chunking or sharding changes.
 
 from __future__ import annotations
 
+import hashlib
 import math
-import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,10 +19,12 @@ from numpy.typing import NDArray
 from fairkernels.density.candidates import Block, Candidates, Floats, Rows
 from fairkernels.density.sharded import gather
 
-# SplitMix64's increment and its two mixing steps.
-_INCREMENT = 0x9E3779B97F4A7C15
-_MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_WORD = 2**64
+# SplitMix64's constants, as arrays because NumPy converts a scalar on every call.
+_INCREMENT, _LAST_SHIFT = np.array(0x9E3779B97F4A7C15, np.uint64), np.array(12, np.uint64)
+_MIXERS = [
+    (np.array(shift, np.uint64), np.array(multiplier, np.uint64))
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+]
 
 
 def check_walk(n: int, seed: int, alpha: float) -> None:
@@ -37,23 +39,22 @@ def check_walk(n: int, seed: int, alpha: float) -> None:
 
 
 def uniforms(seed: int, rows: Rows) -> Floats:
-    """A number in [0, 1) for each row, fixed by the seed and the row alone."""
-    stream = operator.index(seed) % _WORD
+    """A number in (0, 1) for each row, fixed by the seed and the row alone."""
+    stream = hashlib.blake2b(b"%d" % seed, digest_size=8).digest()
+    bits = rows.view(np.uint64) * _INCREMENT
+    bits += np.frombuffer(stream, "<u8")
     for shift, multiplier in _MIXERS:
-        stream = ((stream ^ stream >> shift) + _INCREMENT) * multiplier % _WORD
-    bits = rows.view(np.uint64) * np.uint64(_INCREMENT)
-    bits += np.uint64(stream)
-    for shift, multiplier in _MIXERS:
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(multiplier)
-    return (bits >> np.uint64(11)).view(np.int64) * 2.0**-53
+        bits ^= bits >> shift
+        bits *= multiplier
+    bits >>= _LAST_SHIFT
+    return (bits.view(np.int64) + 0.5) * 2.0**-52
 
 
 def _rounds(chances: Floats, draws: Floats) -> Floats:
     """How many rounds pass over each row before one accepts it; infinite at a chance of 0."""
     with np.errstate(all="ignore"):
-        rounds = np.floor(np.log1p(-draws) / np.log1p(-np.minimum(chances, 1)))
-    return np.where(draws < chances, 0, np.where(chances > 0, np.maximum(rounds, 1), np.inf))
+        rounds = np.floor(np.log(1 - draws) / np.log1p(-chances))
+    return np.where(draws <= chances, 0, np.maximum(rounds, 1))
 
 
 def _first(count: int, key: Floats, *tiebreaks: Floats) -> NDArray[np.intp]:
@@ -61,6 +62,9 @@ def _first(count: int, key: Floats, *tiebreaks: Floats) -> NDArray[np.intp]:
     if len(key) <= count:
         return np.arange(len(key))
     cut = np.partition(key, count - 1)[count - 1]
+    within = (key <= cut).nonzero()[0]
+    if len(within) == count:
+        return within
     chosen = key < cut
     tied = (key == cut).nonzero()[0]
     spare = count - int(np.count_nonzero(chosen))
@@ -80,7 +84,8 @@ class _Entries(NamedTuple):
     def first(self, count: int) -> _Entries:
         if len(self.rows) <= count:
             return self
-        kept = _first(count, self.rounds, self.keys)
+        later = np.count_nonzero(self.rounds)
+        kept = _first(count, self.rounds, self.keys) if later else _first(count, self.keys)
         return _Entries(self.rounds[kept], self.keys[kept], self.rows[kept])
 
 
@@ -109,6 +114,9 @@ def walk(
         if n >= candidates.total_rows:
             return _Entries(np.zeros(len(rows)), keys, rows)
         chances, draws = alpha * weights_of(keys), uniforms(seed, rows)
+        at_once = (draws <= chances).nonzero()[0]
+        if last_round == 0 or len(at_once) >= n:
+            return _Entries(np.zeros(len(at_once)), keys[at_once], rows[at_once])
         if last_round < math.inf:
             # k rounds accept a row with probability at most k times its chance.
             near = (draws <= (last_round + 2) * chances).nonzero()[0]

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 
 from fairkernels.density.candidates import Block, Candidates, Floats, host_column
 from fairkernels.density.sharded import gather
@@ -18,7 +19,9 @@ from fairkernels.density.sharded import gather
 DOMAINS = ("log", "density")
 # Standardised terms that cancel to within this leave only rounding noise.
 NO_SPREAD = 1e-9
+_TINY = 1e-250
 _GRID_STEPS = 2.0**40
+_ROUNDING_BITS = 0x433 << 52  # those of 2.0**52
 
 Span = tuple[float, float]
 
@@ -68,6 +71,45 @@ def _span(values: Floats) -> Span:
     return values.item(values.argmin()), values.item(values.argmax())
 
 
+def _rounded_sums(steps: Floats) -> tuple[int, int]:
+    """The exact sum, and sum of squares, of up to 2^16 values from 0 to 2^40, once rounded.
+
+    The squares need 96 bits. Integer arithmetic gives them modulo 2^64 and floating point to
+    within 2^60, so the two together give them exactly. ``steps`` is overwritten.
+    """
+    # BLAS would start threads for a longer product, and they would spin against the kernels' own.
+    parts = (steps[start : start + 8192] for start in range(0, len(steps), 8192))
+    near = int(sum(part.dot(part) for part in parts))
+    steps += 2.0**52  # rounds, and leaves each value's bits at _ROUNDING_BITS + value
+    bits = steps.view(np.int64)
+    total = (int(np.add.reduce(bits)) - len(bits) * _ROUNDING_BITS) % 2**64
+    wrapped = int(bits.dot(bits)) - 2 * _ROUNDING_BITS * total
+    return total, near + (wrapped - near + 2**63) % 2**64 - 2**63
+
+
+def _density_keys(
+    log_density: Floats, log_gap: Floats, log_scale: float, log_gap_weight: float
+) -> Floats:
+    """The density less the weighted gap, in units of the pool's largest term.
+
+    In many dimensions that underflows for most rows. They get tiny stand-ins that keep their order.
+    """
+    logs = np.empty((2, len(log_gap)))
+    np.subtract(log_density, log_scale, out=logs[0], dtype=np.float64)
+    np.add(log_gap, log_gap_weight - log_scale, out=logs[1], dtype=np.float64)
+    # torch vectorises exp in float64 on CPUs where NumPy does not. Both are slow in underflow.
+    terms = np.maximum(logs, -700.0)
+    torch.from_numpy(terms).exp_()
+    keys: Floats = terms[0] - terms[1]
+    tiny = (np.abs(keys) < _TINY).nonzero()[0]
+    if tiny.size:
+        density, gap = logs[0][tiny], logs[1][tiny]
+        lead = density - gap
+        log_share = torch.from_numpy(-np.abs(lead)).expm1_().neg_().log_().numpy()
+        keys[tiny] = np.copysign(_TINY, lead) / (1 - np.maximum(density, gap) - log_share)
+    return keys
+
+
 class Weighting:
     """Orders a pool's rows, lowest key first, and turns keys into weights in [0, 1]."""
 
@@ -78,45 +120,42 @@ class Weighting:
         self._domain = domain
         density_span, gap_span = self._checked_spans()
         if domain == "log":
-            self._density_factor = self._inverse_spread(log_density, density_span)
-            self._gap_factor = gap_weight * self._inverse_spread(gap, gap_span)
+            # Keys are u in units of the log-density, which saves a product a row.
+            density_factor = self._inverse_spread(log_density, density_span)
+            self._density_counts = density_factor > 0
+            unit = 1 / density_factor if self._density_counts else 1.0
+            self._gap_factor = -gap_weight * self._inverse_spread(gap, gap_span) * unit
+            self._least_extent = NO_SPREAD * unit
         else:
+            self._least_extent = 0.0
             self._log_gap_weight = math.log(gap_weight) if gap_weight else -math.inf
             self._log_scale = max(density_span[1], gap_span[1] + self._log_gap_weight)
+        self._keys: Floats | None = None  # kept for a pool of one block
         local = _union(_span(self.keys(block)) for block in rows.blocks())
-        extremes = _union(gather(local, rows.process_group))
-        self._lowest, self._highest = self._scores(np.array(extremes)).tolist()
+        self._lowest, self._highest = _union(gather(local, rows.process_group))
 
     def keys(self, block: Block) -> Floats:
-        """Numbers that rise with the score u, and so fall with the weight."""
+        """The score u, up to a shift and a positive factor that are the same for all rows."""
+        if not self._rows.is_one_block or self._keys is None:
+            self._keys = self._computed_keys(block)
+        return self._keys
+
+    def _computed_keys(self, block: Block) -> Floats:
         log_density, gap = self._log_density[block], self._gap[block]
         if self._domain == "log":
-            keys: Floats = np.multiply(log_density, self._density_factor, dtype=np.float64)
-            keys -= np.multiply(gap, self._gap_factor, dtype=np.float64)
+            keys: Floats = np.multiply(gap, self._gap_factor, dtype=np.float64)
+            if self._density_counts:
+                keys += log_density
             return keys
-        # u = density - weighted gap underflows for most rows. The key sign(u) / (1 - log|u|)
-        # keeps their order, with u in units of the pool's largest term.
-        log_gap = np.add(gap, self._log_gap_weight, dtype=np.float64)
-        lead = log_density - log_gap
-        with np.errstate(divide="ignore"):
-            log_size = np.maximum(log_density, log_gap) + np.log(-np.expm1(-np.abs(lead)))
-        keys = np.sign(lead) / (1 + (self._log_scale - log_size))
-        return keys
+        return _density_keys(log_density, gap, self._log_scale, self._log_gap_weight)
 
     def weights(self, keys: Floats) -> Floats:
         """One minus the min-max normalised score."""
         extent = self._highest - self._lowest
-        if not extent > (NO_SPREAD if self._domain == "log" else 0):
+        if not extent > self._least_extent:
             return np.ones_like(keys)
-        weights: Floats = (self._highest - self._scores(keys)) / extent
+        weights: Floats = (self._highest - keys) / extent
         return weights
-
-    def _scores(self, keys: Floats) -> Floats:
-        if self._domain == "log":
-            return keys
-        with np.errstate(divide="ignore"):
-            scores: Floats = np.sign(keys) * np.exp(1 - 1 / np.abs(keys))
-        return scores
 
     def _checked_spans(self) -> tuple[Span, Span]:
         density_spans, gap_spans, bad_row = [], [], None
@@ -146,13 +185,8 @@ class Weighting:
         for block in self._rows.blocks():
             steps = np.subtract(values[block], low, dtype=np.float64)
             steps *= steps_per_unit
-            whole = steps.astype(np.int64)
-            # The sum of squares needs 95 bits. The integer product is exact modulo 2^64, and
-            # the floating one is within 2^58, so together they give it exactly.
-            near = int(np.einsum("i,i", steps, steps))
-            squares += near + (int(whole.dot(whole)) - near + 2**63) % 2**64 - 2**63
-            total += int(np.add.reduce(whole))
-            count += len(whole)
+            block_total, block_squares = _rounded_sums(steps)
+            count, total, squares = count + len(steps), total + block_total, squares + block_squares
         sums = gather((count, total, squares), self._rows.process_group)
         count, total, squares = map(sum, zip(*sums, strict=True))
         return steps_per_unit * count / math.sqrt(count * squares - total * total)

@@ -104,7 +104,9 @@ def test_a_scikit_learn_classifier_gives_probs():
     z, y, _ = labelled()
     model, pool = LogisticRegression().fit(z.double().numpy(), y.numpy()), rows(90).double().numpy()
     expected = fitted().score(pool, model.predict_proba(pool))
-    torch.testing.assert_close(tuple(fk.score(fitted(), pool, model.predict_proba)), tuple(expected))
+    torch.testing.assert_close(
+        tuple(fk.score(fitted(), pool, model.predict_proba)), tuple(expected)
+    )
 
 
 @pytest.mark.parametrize("option", [{"shuffle": True}, {"drop_last": True}, {"sampler": [2, 0]}])

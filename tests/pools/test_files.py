@@ -104,7 +104,12 @@ def test_table_rows_reach_an_encoder_and_ids_come_back(tmp_path, small_chunks):
     frame_of(POOL).assign(id=ids).to_parquet(tmp_path / "pool.parquet", row_group_size=200)
     pool = fk.open_pool(tmp_path / "pool.parquet", frames=True)
     assert_same(fk.score(fitted(), pool, encoder=lambda table: table[NAMES]), fitted().score(POOL))
-    assert pool.take([449, 7, 200, 7], ["ID"])["id"].tolist() == ["00449", "00007", "00200", "00007"]
+    assert pool.take([449, 7, 200, 7], ["ID"])["id"].tolist() == [
+        "00449",
+        "00007",
+        "00200",
+        "00007",
+    ]
     with pytest.raises(ValueError, match="expected 0 to 449, got 450"):
         pool.take([3, 450])
 

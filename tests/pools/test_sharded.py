@@ -59,7 +59,9 @@ def test_ranks_give_what_one_process_gives(world_size, tmp_path):
         torch.testing.assert_close(result["covariances"], density.covariances(), rtol=0, atol=1e-12)
         assert_same(result["picks"], picks)
         assert torch.equal(result["from files"], picks[0])
-        torch.testing.assert_close(result["terms"], tuple(density.score(pool[picks[0]], probs[picks[0]])))
+        torch.testing.assert_close(
+            result["terms"], tuple(density.score(pool[picks[0]], probs[picks[0]]))
+        )
         assert torch.equal(result["twice"], 2 * density.counts)
         assert result["bytes a selection"] < 3000
     shares = [result["share"] for result in results]
