@@ -1,4 +1,4 @@
-from fairkernels.cli.app import main
+from fairkernels.cli.app import app
 
 if __name__ == "__main__":
-    main()
+    app(prog_name="fairkernels")

@@ -12,6 +12,7 @@ from fairkernels.cli.console import reports_errors
 from fairkernels.cli.info import info
 from fairkernels.cli.list_options import ListOptions
 from fairkernels.cli.selection import score, select
+from fairkernels.cli.streamfair import streamfair
 from fairkernels.cli.faction import faction
 
 COMMANDS = (
@@ -19,6 +20,7 @@ COMMANDS = (
     score,
     info,
     faction,
+    streamfair,
     audit,
 )
 

@@ -43,10 +43,10 @@ def find_layout(path: Path) -> CsvLayout:
 def _split(lines: list[str], separator: str) -> dict[int, list[str]]:
     """Return the rows that hold something, by line number."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     return {
         line: row
-        for line, row in rows.items()
+        for line, row in rows
         if any(row) and not (line == 1 and row[0].startswith("sep="))
     }
 

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from fairkernels.data.csv_layout import CsvLayout, find_layout
 from fairkernels.data.csv_numbers import NumberText, file_decimal_mark
+from fairkernels.inputs.limits import check_limit
 from fairkernels.inputs.names import find_column, is_id_name, match_column, value_key
 
 __all__ = ["FORMULA_START", "column_names", "find_column", "match_column", "read_table"]
@@ -29,6 +30,8 @@ _PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _BLOCK_BYTES = 1 << 23
+_MAX_CSV_BYTES = 1 << 31
+_MOST_SPELLINGS = 20_000
 
 
 def read_table(path: str | os.PathLike[str], text_columns: Iterable[str] = ()) -> pd.DataFrame:
@@ -43,6 +46,7 @@ def read_table(path: str | os.PathLike[str], text_columns: Iterable[str] = ()) -
         if _is_parquet(path):
             table = pd.read_parquet(path)
             return table.reset_index(drop=table.index.names == [None])
+        check_limit("bytes of CSV", path.stat().st_size, _MAX_CSV_BYTES, "Save it as Parquet.")
         layout = find_layout(path)
         return _typed(_read_cells(path, layout), layout.separator, list(text_columns))
     except (ValueError, csv.Error) as error:
@@ -112,7 +116,9 @@ def _parse(path: Path, layout: CsvLayout) -> pa.Table:
                 column_names=positions, skip_rows=layout.header_line, block_size=_BLOCK_BYTES
             ),
             arrow_csv.ParseOptions(
-                delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+                delimiter=layout.separator,
+                newlines_in_values=True,
+                invalid_row_handler=skip_if_blank,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         )
@@ -153,7 +159,9 @@ def _typed(
 ) -> pd.DataFrame:
     as_text = {match_column(columns, name) for name in text_columns}
     candidates = {
-        name: NumberText(column.dictionary) for name, column in columns.items() if name not in as_text
+        name: NumberText(column.dictionary)
+        for name, column in columns.items()
+        if name not in as_text
     }
     mark = file_decimal_mark(candidates, separator)
     typed = {}
@@ -164,7 +172,7 @@ def _typed(
             cells = number.parse(mark)
         else:
             cells = _unguarded(column.dictionary)
-            if len(cells) <= len(column) / 2 and not is_id_name(name):
+            if len(cells) <= _MOST_SPELLINGS and not is_id_name(name):
                 cells = _one_spelling(cells, column.indices)
         typed[name] = cells.take(column.indices)
     table: pd.DataFrame = pa.table(typed).to_pandas()
@@ -176,10 +184,12 @@ def _unguarded(cells: pa.Array) -> pa.Array:
 
 
 def _one_spelling(cells: pa.Array, indices: pa.Array) -> pa.Array:
+    """Merge the spellings of each value, unless values hardly repeat: aB and Ab may be two ids."""
     texts = cells.to_pylist()
     # 007 and 7 are different codes, so cells of digits alone are left as they are.
     keys = [text if text.isdigit() else value_key(text) for text in texts]
-    if len(set(keys)) == len(keys):
+    distinct = len(set(keys))
+    if distinct == len(keys) or distinct > len(indices) / 2:
         return cells
     counts = np.bincount(indices.drop_null().to_numpy(), minlength=len(texts))
     spelling = {keys[at]: texts[at] for at in np.argsort(counts, kind="stable")}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NUMBER, CATEGORY, ID, UNUSED = "number", "category", "id", "unused"
+DATES = "dates"
 
 # In fewer rows than this, ordinary columns are often all distinct by chance.
 _ROWS_TO_JUDGE_IDS = 20
@@ -42,7 +43,7 @@ def infer_kind(column: pd.Series[Any]) -> tuple[str, str]:
     if distinct == 1 and len(values) == len(column):
         return UNUSED, "one value in every row"
     if column.dtype.kind in "mM":
-        return UNUSED, "dates"
+        return UNUSED, DATES
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return CATEGORY, ""
     enough_rows = len(values) >= _ROWS_TO_JUDGE_IDS
@@ -80,7 +81,7 @@ def _are_serial(numbers: np.ndarray) -> bool:
 def _kind_of_text(column: pd.Series[Any], all_distinct: bool) -> tuple[str, str]:
     sample = [str(value).strip() for value in column.dropna().iloc[:_SAMPLE_ROWS]]
     if sum(bool(_DATE.fullmatch(text)) for text in sample) > len(sample) / 2:
-        return UNUSED, "dates"
+        return UNUSED, DATES
     if all(text.isdigit() for text in sample) and any(
         (text[0] == "0" and len(text) > 1) or len(text) > 15 for text in sample
     ):

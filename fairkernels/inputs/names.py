@@ -11,7 +11,8 @@ from typing import Any
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d{1,2})?", re.ASCII)
 _ID_WORDS = {"id", "ids", "uuid", "guid", "identifier", "serialno", "ssn"}
-_ID_NAMES = {"row", "rownumber", "poolrow", "index", "idx", "key", "serial", "filename"}
+_ID_NAMES = {"key", "serial", "filename"}
+_POSITION_NAME = re.compile(r"row|rownumber|poolrow|index|idx|indexlevel\d+|unnamed:\d+|")
 _NAMES_SHOWN = 20
 
 
@@ -32,9 +33,14 @@ def name_key(name: object) -> str:
 def is_id_name(name: object) -> bool:
     """Tell whether a column is named as an identifier: `id`, `customerID`, `row`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold()
-    parts = re.findall(r"[^\W_]+", words) or ["unnamed"]
-    named_id = bool(_ID_WORDS & {parts[0], parts[-1]})
-    return named_id or parts[0] == "unnamed" or name_key(name) in _ID_NAMES
+    parts = re.findall(r"[^\W_]+", words)
+    named_id = bool(_ID_WORDS.intersection(parts[:1] + parts[-1:]))
+    return named_id or name_key(name) in _ID_NAMES or is_position_name(name)
+
+
+def is_position_name(name: object) -> bool:
+    """Tell whether a column is named as a row count, which changes when a file is saved again."""
+    return bool(_POSITION_NAME.fullmatch(name_key(name)))
 
 
 def match_column(columns: Iterable[Hashable], name: Hashable) -> Any | None:

@@ -112,6 +112,21 @@ class TableEncoder(Savable):
         """Return each column's name, kind and a remark on how it is read."""
         return [(coding.name, coding.kind, coding.detail) for coding in self.codings]
 
+    def surprises(self, table: pd.DataFrame) -> dict[str, str]:
+        """Return a remark for each column with blanks or categories that `fit` did not meet."""
+        remarks = {}
+        for coding in self.codings:
+            if not coding.width or len(table) == 0:
+                continue
+            column = table[find_column(table, coding.name)]
+            if coding.kind == NUMBER:
+                odd, what = column.isna().to_numpy(), "blank, read as the mean"
+            else:
+                odd, what = _slots(column, coding) == len(coding.levels), "rare or unseen"
+            if odd.any():
+                remarks[coding.name] = f"{100 * odd.mean():.3g}% {what}"
+        return remarks
+
     def _fit_column(self, column: pd.Series[Any], named_kind: str | None) -> ColumnCoding:
         kind, reason = (named_kind, "as asked") if named_kind else infer_kind(column)
         coding = ColumnCoding(str(column.name), kind)
@@ -194,9 +209,13 @@ def _fit_category(column: pd.Series[Any], coding: ColumnCoding, max_categories: 
     return f"{len(counts):,} values{folded}"
 
 
-def _write_category(column: pd.Series[Any], coding: ColumnCoding, out: np.ndarray) -> None:
+def _slots(column: pd.Series[Any], coding: ColumnCoding) -> np.ndarray:
     codes, keys = _codes_and_keys(column)
     slot_of = {level: slot for slot, level in enumerate(coding.levels)}
-    slots = np.array([slot_of.get(key, len(slot_of)) for key in keys])[codes]
+    return np.array([slot_of.get(key, len(slot_of)) for key in keys])[codes]
+
+
+def _write_category(column: pd.Series[Any], coding: ColumnCoding, out: np.ndarray) -> None:
+    slots = _slots(column, coding)
     rows = np.flatnonzero(slots < coding.width)
     out[rows, slots[rows]] = 1.0

@@ -128,5 +128,5 @@ def test_columns_are_found_whatever_their_spelling():
     assert find_column(["Age", "age"], "age") == "age"
     with pytest.raises(ValueError, match="could be any of"):
         find_column(["Age", "age"], "AGE")
-    with pytest.raises(ValueError, match="pool has no column 'incom'. Did you mean 'income'"):
+    with pytest.raises(ValueError, match=r"pool has no column 'incom'\. Did you mean 'income'"):
         find_column(EXPECTED, "incom", "pool")

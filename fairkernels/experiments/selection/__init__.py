@@ -1,0 +1,1 @@
+"""The job behind `fairkernels select` and `fairkernels score`."""

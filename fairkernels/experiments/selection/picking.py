@@ -1,0 +1,87 @@
+"""Choosing the rows to label. Only a shortlist is ever held, however large the pool."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fairkernels.density import Scores
+from fairkernels.density.chunks import Results, collect
+from fairkernels.density.selection import select_from_scores
+from fairkernels.density.sharded import gather
+from fairkernels.experiments.selection.job import Job
+from fairkernels.experiments.selection.matching import UNMATCHED, match_pool
+from fairkernels.experiments.selection.records import Records
+from fairkernels.faction.candidates import entropy_of
+from fairkernels.faction.strategies import UncertainFairDensity
+from fairkernels.faction.strategies.base import highest
+from fairkernels.inputs.limits import check_limit
+
+_MAX_BUDGET = 100_000
+
+
+def pick(job: Job, budget: int, by_density: bool = False) -> Records:
+    """Return up to `budget` rows that were never asked for or labelled, and mark them as asked."""
+    campaign = job.campaign
+    budget = min(budget, len(job.pool))
+    check_limit("--budget", budget, _MAX_BUDGET, "Use `fairkernels score` to rank a whole pool.")
+    strategy = campaign.learner.strategy
+    assert isinstance(strategy, UncertainFairDensity)
+    wanted = budget if by_density else strategy.shortlist_size(budget)
+    # Every known row may turn up among the best, so that many more are taken.
+    spare = len(campaign.records)
+    while True:
+        rows = (_best_by_density if by_density else _most_uncertain)(job, wanted + spare)
+        shortlist = _unseen(job, rows)
+        if len(shortlist) >= wanted or len(rows) == len(job.pool):
+            break
+        spare = 4 * (wanted + spare)  # ids repeat in the pool
+    shortlist = shortlist[np.arange(min(wanted, len(shortlist)))]
+    if not by_density and len(shortlist):
+        shortlist = shortlist[np.argsort(shortlist.row)]
+        inputs = campaign.encode(shortlist.features)
+        shortlist = shortlist[campaign.learner.query(inputs, budget, observe=False).numpy()]
+    return campaign.record_picks(shortlist)
+
+
+def _unseen(job: Job, rows: np.ndarray) -> Records:
+    known, schema = job.campaign.records, job.campaign.schema
+    candidates = Records.of_pool(job.pool, rows, schema, known)
+    unseen = match_pool(known, candidates, schema) == UNMATCHED
+    if schema.id_identifies:
+        ids = pd.Series(candidates.id)
+        repeats = ids.duplicated() | ids.isin(ids[~unseen])
+        unseen &= ~(repeats & ids.notna()).to_numpy()
+    return candidates[unseen]
+
+
+def _most_uncertain(job: Job, count: int) -> np.ndarray:
+    def entropy(inputs: Tensor) -> Results:
+        return (entropy_of(job.campaign.learner.predict_proba(inputs)),)
+
+    parts = [(torch.empty(0, dtype=torch.int64), torch.empty(0))]
+    held = 0
+    for start, (values,) in job.scan(entropy):
+        parts.append((torch.arange(start, start + len(values)), values))
+        held += len(values)
+        if held > 8 * count:
+            parts, held = [_best_of(parts, count)], 0
+    return _best_of(gather(_best_of(parts, count), job.process_group), count)[0].numpy()
+
+
+def _best_of(parts: list[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor, Tensor]:
+    """Ties go to the earlier part, so the result does not depend on how the pool was cut."""
+    rows, values = map(torch.cat, zip(*parts, strict=True))
+    best = highest(values, count)
+    return rows[best], values[best]
+
+
+def _best_by_density(job: Job, count: int) -> np.ndarray:
+    def density_terms(inputs: Tensor) -> Results:
+        return job.all_terms(inputs)[:2]
+
+    terms = collect(block for _, block in job.scan(density_terms)) or (torch.empty(0),) * 2
+    seed, process_group = job.request.seed, job.process_group
+    return select_from_scores(Scores(*terms), count, seed=seed, process_group=process_group).numpy()

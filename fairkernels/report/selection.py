@@ -1,0 +1,101 @@
+"""What `select` and `score` show and write."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from rich.table import Table
+
+from fairkernels.experiments.selection.campaign import Intake
+from fairkernels.experiments.selection.job import Job
+from fairkernels.experiments.selection.records import Records
+from fairkernels.inputs.names import match_column
+from fairkernels.report.csv_out import write_csv
+from fairkernels.report.terminal import text_table
+from fairkernels.storage import atomic_write
+
+_MOST_LINES = 60
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".npy", ".safetensors", ".json", ".tsv")
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"cannot write {path}: --out must be a .csv or a .parquet file")
+
+
+def write_tables(tables: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write the chunks of a table as Parquet or CSV, by the file's suffix."""
+    if path.suffix.lower() not in (".parquet", ".pq"):
+        write_csv(tables, path)
+        return
+    chunks = map(_arrow, tables)
+    first = next(chunks)
+    with atomic_write(path) as draft, pq.ParquetWriter(draft, first.schema) as writer:
+        for chunk in itertools.chain([first], chunks):
+            writer.write_table(chunk.cast(first.schema))
+
+
+def _arrow(table: pd.DataFrame) -> pa.Table:
+    """Text and categories become plain strings, so that all chunks have one schema."""
+    text = {name: "string" for name, kind in table.dtypes.items() if kind.kind == "O"}
+    return pa.Table.from_pandas(table.astype(text), preserve_index=False)
+
+
+def intake_line(intake: Intake) -> str:
+    counts = {"corrected": intake.changed, "known already": intake.repeated, "blank": intake.blank}
+    others = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    return f"{intake.name}: {intake.new:,} new labels{others}"
+
+
+def columns_table(job: Job) -> Table:
+    campaign, pool = job.campaign, job.pool
+    schema, records = campaign.schema, campaign.records
+    labelled = records[records.has_label]
+    rows = [(schema.label, "label", _tally(labelled.label), "")]
+    for name, cells in zip(schema.groups, labelled.groups.T, strict=True):
+        absent = "absent, so estimated" if match_column(pool.head, name) is None else ""
+        rows.append((name, "group", _tally(cells), absent))
+    if schema.id:
+        use = "names each row" if schema.id_identifies else "shown with each row"
+        rows.append((schema.id, "id", use, ""))
+    rows += [(name, *kind, "") for name, kind in schema.left_out.items() if name != schema.id]
+    features = job.sample.features
+    if campaign.encoder is not None and isinstance(features, pd.DataFrame):
+        remarks = campaign.encoder.surprises(features)
+        rows += [(*column, remarks.get(column[0], "")) for column in campaign.encoder.describe()]
+    elif features is not None:
+        names = " ... ".join(dict.fromkeys(schema.features[:1] + schema.features[-1:]))
+        rows.append((names or "(array)", "embedding", f"{features.shape[1]:,} numbers", ""))
+    if len(rows) > _MOST_LINES:
+        # Plain number columns are the ones that hold no surprise.
+        plain = [row for row in rows if row[1] == "number" and not row[3]][3:]
+        rows = [row for row in rows if row not in plain]
+        rows += [(f"{len(plain):,} more", "number", "", "")] if plain else []
+    return text_table(("column", "read as", "in the labelled rows", "in the pool"), rows, "Columns")
+
+
+def groups_table(job: Job, picks: Records) -> Table:
+    campaign = job.campaign
+    labelled = Counter(campaign.filled_groups(campaign.records[campaign.records.has_label]))
+    in_pool = Counter(campaign.filled_groups(job.sample))
+    picked = Counter(campaign.filled_groups(picks))
+    rows = [
+        (name, labelled[name], f"{in_pool[name] / len(job.sample):.1%}", picked[name])
+        for name in sorted({*labelled, *in_pool, *picked}, key=lambda name: (-in_pool[name], name))
+    ]
+    estimated = pd.isna(picks.group_names()).sum()
+    note = f" (estimated for {estimated:,} picks that have no group)" if estimated else ""
+    header = " / ".join(campaign.schema.groups), "labelled", "share of pool", "picked"
+    return text_table(header, rows, f"Picks per group{note}")
+
+
+def _tally(cells: Iterable[object]) -> str:
+    counts = Counter("blank" if cell is None else cell for cell in cells)
+    shown = ", ".join(f"{value} ({count:,})" for value, count in counts.most_common(6))
+    return shown + (f" and {len(counts) - 6:,} more" if len(counts) > 6 else "")
