@@ -11,6 +11,7 @@ template <class V>
 struct ExpSum {
   V top = -infinity<V>();
   V sum = V{};
+  bool empty = true;
 
   struct Scales {
     V kept, added;
@@ -19,7 +20,8 @@ struct ExpSum {
   // Adds weight * exp(exponent), and returns what the old sum and the weight were multiplied by.
   FK_INLINE Scales add(V exponent, V weight) {
     const V new_top = larger(exponent, top);
-    const V ratio = exp_nonpositive(smaller(exponent, top) - new_top);
+    const V ratio = empty ? V{} : exp_nonpositive(smaller(exponent, top) - new_top);
+    empty = false;
     const V one = splat<V>(1);
     const Scales scales = {exponent > top ? ratio : one, exponent > top ? one : ratio};
     sum = mul_add(sum, scales.kept, weight * scales.added);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/density.h"
+#include "cpu/density_product.h"
 #include "cpu/density_strip.h"
 #include "cpu/dispatch.h"
 
@@ -30,7 +31,11 @@ struct Int16Factor {
   int32_t* words;  // null: the cell runs in float32
   float* column_scales;
   float* row_scales;
-  int64_t stride;
+  int64_t row_words;  // 0: a triangle, whose rows end a panel past the diagonal
+
+  FK_INLINE int64_t row_start(int64_t row) const {
+    return row_words ? row * row_words : row * (row + 2 * kPanel + 6) / 4;
+  }
 };
 
 template <bool Vnni>
@@ -42,9 +47,11 @@ struct Int16Product {
 
   Int16Factor factor;
 
-  FK_INLINE const int32_t* row(int64_t index) const { return factor.words + index * factor.stride; }
+  FK_INLINE const int32_t* row(int64_t index) const {
+    return factor.words + factor.row_start(index);
+  }
 
-  FK_INLINE static V accumulate(V sum, V f, V x) {
+  FK_INLINE static V add_pairs(V sum, V f, V x) {
 #if defined(__AVX512BW__)
     if constexpr (Vnni) {
       asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(f), "v"(x));
@@ -52,15 +59,28 @@ struct Int16Product {
     }
     return sum + V(_mm512_madd_epi16(__m512i(f), __m512i(x)));
 #elif defined(__AVX2__) && !defined(FK_VECTOR_BYTES)
-    // In assembly, because the compiler runs out of registers when it schedules these itself.
-    V pairs;
-    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(pairs) : "x"(f), "x"(x));
-    return sum;
+    return sum + V(_mm256_madd_epi16(__m256i(f), __m256i(x)));
 #elif defined(__x86_64__) && !defined(FK_VECTOR_BYTES)
     return sum + V(_mm_madd_epi16(__m128i(f), __m128i(x)));
 #else
     return sum + (f >> 16) * (x >> 16) + (f << 16 >> 16) * (x << 16 >> 16);
 #endif
+  }
+
+  template <int Width>
+  FK_INLINE static void accumulate(V (&sums)[Width], V f, const V (&x)[Width]) {
+#ifdef __AVX2__
+    if constexpr (sizeof(V) == 32 && Width == 2) {
+      // In assembly, because the compiler runs out of registers when it schedules these itself.
+      V spare;
+      asm("vpmaddwd %4, %2, %3; vpmaddwd %5, %2, %2; vpaddd %3, %0, %0; vpaddd %2, %1, %1"
+          : "+x"(sums[0]), "+x"(sums[1]), "+x"(f), "=&x"(spare)
+          : "x"(x[0]), "x"(x[1]));
+      return;
+    }
+#endif
+#pragma GCC unroll 4
+    for (int v = 0; v < Width; ++v) sums[v] = add_pairs(sums[v], f, x[v]);
   }
 
   FK_INLINE Vec<float> finish(V sum, int64_t index) const {
@@ -107,10 +127,9 @@ inline void pack_factor(const float* factor, int64_t rows, int64_t dims, bool tr
     packed.row_scales[i] = __builtin_sqrtf(squared_length) / kLength;
 
     using Aliasing [[gnu::may_alias]] = int16_t;
-    auto* __restrict out = reinterpret_cast<Aliasing*>(packed.words + i * packed.stride);
+    auto* __restrict out = reinterpret_cast<Aliasing*>(packed.words + packed.row_start(i));
     for (j = 0; j < length; ++j) out[j] = int16_t(rounded_bits(row[j] * inverses[j] * scale));
-    // A panel reads as far as its longest row.
-    for (; j < smaller(length + 8, 2 * packed.stride); ++j) out[j] = 0;
+    for (; j < 2 * (packed.row_start(i + 1) - packed.row_start(i)); ++j) out[j] = 0;
   }
 }
 
@@ -118,22 +137,20 @@ inline void pack_factor(const float* factor, int64_t rows, int64_t dims, bool tr
 class Int16Factors {
  public:
   Int16Factors(const DensityParams& p, const Threads& threads)
-      : stride_(ceil_div(p.dims, 32) * 16 | 16),  // an odd number of cache lines
-        cells_(wanted(p) ? p.cells() : 0),
-        words_(total_rows(p) * stride_),
-        scales_(total_rows(p) ? total_rows(p) + p.cells() * p.dims : 0),
-        any_(total_rows(p) > 0) {
-    if (!any_) return;
+      : size_(total_words(p)),
+        cells_(size_ ? p.cells() : 0),
+        words_(size_),
+        scales_(size_ ? p.cells() * (p.dims + p.factor_rows) : 0) {
+    if (!size_) return;
     int32_t* words = words_.data();
-    float* scales = scales_.data();
     for (int64_t cell = 0; cell < p.cells(); ++cell) {
       const int64_t rows = packed_rows(p, cell);
-      cells_[cell] = {rows ? words : nullptr, scales, scales + p.dims, stride_};
-      words += rows * stride_;
-      scales += rows + p.dims;
+      float* scales = &scales_[cell * (p.dims + p.factor_rows)];
+      cells_[cell] = {rows ? words : nullptr, scales, scales + p.dims, row_words(p, cell)};
+      words += cells_[cell].row_start(rows);
     }
     Tickets tickets;
-    const int64_t workers = smaller(p.cells(), total_rows(p) * p.dims / 100'000);
+    const int64_t workers = smaller(p.cells(), size_ / 25'000);
     threads.run(int(smaller<int64_t>(threads.count, workers)), [&](int) {
       const Scratch<float> inverses(p.dims);
       for (int64_t cell; (cell = tickets.take()) < p.cells();) {
@@ -146,7 +163,7 @@ class Int16Factors {
   }
 
   const Int16Factor* find(int64_t cell) const {
-    return any_ && cells_[cell].words ? &cells_[cell] : nullptr;
+    return size_ && cells_[cell].words ? &cells_[cell] : nullptr;
   }
 
  private:
@@ -157,17 +174,21 @@ class Int16Factors {
     const int64_t rows = p.rank(cell) == kTriangular ? p.dims : p.rank(cell);
     return p.fast[cell] && rows >= kMinInt16Rank ? rows : 0;
   }
-  static int64_t total_rows(const DensityParams& p) {
-    int64_t rows = 0;
-    for (int64_t cell = 0; wanted(p) && cell < p.cells(); ++cell) rows += packed_rows(p, cell);
-    return rows;
+  static int64_t row_words(const DensityParams& p, int64_t cell) {
+    return p.rank(cell) == kTriangular ? 0 : ceil_div(p.dims, 2);
+  }
+  static int64_t total_words(const DensityParams& p) {
+    int64_t words = 0;
+    for (int64_t cell = 0; wanted(p) && cell < p.cells(); ++cell) {
+      words += Int16Factor{{}, {}, {}, row_words(p, cell)}.row_start(packed_rows(p, cell));
+    }
+    return words;
   }
 
-  int64_t stride_;
+  int64_t size_;
   Scratch<Int16Factor> cells_;
   Scratch<int32_t> words_;
   Scratch<float> scales_;
-  bool any_;
 };
 
 // Rounds a centred strip to pairs of 16-bit columns. `units` is what one integer step stands for.

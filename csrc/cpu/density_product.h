@@ -27,7 +27,11 @@ struct FloatProduct {
   int64_t stride;
 
   FK_INLINE const T* row(int64_t index) const { return factor + index * stride; }
-  FK_INLINE static Vec<T> accumulate(Vec<T> sum, Vec<T> f, Vec<T> x) { return mul_add(f, x, sum); }
+  template <int Width>
+  FK_INLINE static void accumulate(Vec<T> (&sums)[Width], Vec<T> f, const Vec<T> (&x)[Width]) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Width; ++v) sums[v] = mul_add(f, x[v], sums[v]);
+  }
   FK_INLINE Vec<T> finish(Vec<T> sum, int64_t) const { return sum; }
 };
 
@@ -43,9 +47,10 @@ struct Prefetcher {
   }
 };
 
-template <int Rows, int Width, class Product>
+// `read(word, columns)` fetches one word of the strip, once for each word that the panel needs.
+template <int Rows, int Width, class Product, class Read>
 FK_INLINE void add_panel(const Product& product, int64_t first, bool triangular, int64_t words,
-                         const Vec<typename Product::Word>* x, Vec<typename Product::Real>* total) {
+                         const Read& read, Vec<typename Product::Real>* total) {
   using Word = typename Product::Word;
   using V = Vec<Word>;
   const Word* rows[Rows];
@@ -54,14 +59,10 @@ FK_INLINE void add_panel(const Product& product, int64_t first, bool triangular,
   V sums[Rows][Width] = {};
   const auto step = [&](int64_t word, int from_row) __attribute__((always_inline)) {
     V columns[Width];
-#pragma GCC unroll 4
-    for (int v = 0; v < Width; ++v) columns[v] = x[word * Width + v];
+    read(word, columns);
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
-      if (r < from_row) continue;
-      const V f = splat<V>(rows[r][word]);
-#pragma GCC unroll 4
-      for (int v = 0; v < Width; ++v) sums[r][v] = Product::accumulate(sums[r][v], f, columns[v]);
+      if (r >= from_row) Product::accumulate(sums[r], splat<V>(rows[r][word]), columns);
     }
   };
 
@@ -69,8 +70,12 @@ FK_INLINE void add_panel(const Product& product, int64_t first, bool triangular,
   constexpr bool packed = Product::kColumnsPerWord > 1;
   if (triangular) words = packed ? ceil_div(first + Rows, Product::kColumnsPerWord) : first + 1;
   if (words < 1) __builtin_unreachable();
+  if constexpr (packed) {  // unrolled, it would spill
+    for (int64_t word = 0; word < words; ++word) step(word, 0);
+  } else {
 #pragma GCC unroll 2
-  for (int64_t word = 0; word < words; ++word) step(word, 0);
+    for (int64_t word = 0; word < words; ++word) step(word, 0);
+  }
   if (triangular && !packed) {
 #pragma GCC unroll 6
     for (int r = 1; r < Rows; ++r) step(first + r, r);
@@ -103,18 +108,22 @@ template <int Rows, int Width, class Product>
   for (; first < last; first += Rows) {
     ahead.step();
     for (int64_t strip = 0; strip < shape.strips; ++strip) {
-      add_panel<Rows, Width>(product, first, shape.triangular, shape.words,
-                             x + strip * shape.words * Width, totals + strip * Width);
+      const auto* from = x + strip * shape.words * Width;
+      const auto read = [from](int64_t word, auto& columns) {
+#pragma GCC unroll 4
+        for (int v = 0; v < Width; ++v) columns[v] = from[word * Width + v];
+      };
+      add_panel<Rows, Width>(product, first, shape.triangular, shape.words, read,
+                             totals + strip * Width);
     }
   }
 }
 
-// totals = |F x|^2. The odd rows go first, where a triangle's are shortest.
+// totals += |F x|^2. The odd rows go first, where a triangle's are shortest.
 template <int Width, class Product>
-FK_INLINE void squared_norms(const Product& product, const ProductShape& shape,
-                             const Vec<typename Product::Word>* x,
-                             Vec<typename Product::Real>* totals, Prefetcher& ahead) {
-  for (int64_t v = 0; v < shape.strips * Width; ++v) totals[v] = Vec<typename Product::Real>{};
+FK_INLINE void add_squared_norms(const Product& product, const ProductShape& shape,
+                                 const Vec<typename Product::Word>* x,
+                                 Vec<typename Product::Real>* totals, Prefetcher& ahead) {
   const int64_t odd = shape.factor_rows % kPanel;
   constexpr decltype(&add_panels<1, Width, Product>) short_panels[] = {
       add_panels<1, Width, Product>, add_panels<2, Width, Product>, add_panels<3, Width, Product>,

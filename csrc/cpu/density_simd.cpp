@@ -1,6 +1,4 @@
 // Shares tiles out among threads, and turns their log-densities into the op's outputs.
-#include <cstdlib>
-
 #include "common/score.h"
 #include "cpu/density.h"
 #include "cpu/density_tile.h"
@@ -43,9 +41,9 @@ class DensityJob {
 
   // Enough rows to amortise reading the factors, and few enough to stay in cache.
   int64_t strips_per_tile() const {
-    if (const char* tune = getenv("FK_STRIPS")) return atoi(tune);
     const int64_t strip_bytes = larger<int64_t>(p_.dims, 1) * Width * sizeof(V);
-    return larger<int64_t>(2, smaller<int64_t>(kMaxStrips, (128 << 10) / strip_bytes));
+    const int64_t fewest = ceil_div(64, RowTile::kStripRows);
+    return smaller<int64_t>(kMaxStrips, larger(fewest, (192 << 10) / strip_bytes));
   }
 
   void share_rows(int64_t strips, int workers) {

@@ -36,7 +36,8 @@ FK_INLINE Vec<T> load_blocks(const T* const* rows, int64_t column) {
   return Vec<T>(_mm256_set_m128(at(1), at(0)));
 #else
   Vec<T> joined;
-  for (int i = 0; i < kVectorBytes / 16; ++i) store(reinterpret_cast<T*>(&joined) + i * block, at(i));
+  for (int i = 0; i < kVectorBytes / 16; ++i)
+    store(reinterpret_cast<T*>(&joined) + i * block, at(i));
   return joined;
 #endif
 }

@@ -70,12 +70,9 @@ class Tile {
     const ProductShape shape = {triangular ? p_.dims : rank, triangular, p_.dims, strips_};
     V diagonal_terms[kMaxVectors];
     split_mean(cell);
+    for (int64_t v = 0; v < vectors(); ++v) out[v] = V{};
     if (!int16_norms(cell, shape, diagonal, diagonal_terms, out)) {
-      for (int64_t strip = 0; strip < strips_; ++strip) {
-        centre(strip, diagonal, centred_ + strip * strip_size_, diagonal_terms + strip * Width);
-      }
-      const T* factor = static_cast<const T*>(p_.factors) + cell * p_.factor_rows * p_.dims;
-      squared_norms<Width>(FloatProduct<T>{factor, p_.dims}, shape, centred_, out, ahead_);
+      float_norms(cell, shape, diagonal, diagonal_terms, out);
     }
     for (int64_t v = 0; v < vectors(); ++v) {
       const V distance = triangular ? out[v] : diagonal_terms[v] - out[v];
@@ -119,6 +116,39 @@ class Tile {
     }
   }
 
+  // A triangle's last panel reads every column, so it centres them on the way at no extra cost.
+  [[gnu::noinline]] void centre_in_last_panel(FloatProduct<T> product, V* out) const {
+    const T* high = mean_high_;
+    const T* low = mean_low_;
+    const int64_t dims = p_.dims;
+    for (int64_t strip = 0; strip < strips_; ++strip) {
+      const V* x = rows_ + strip * strip_size_;
+      V* centred = centred_ + strip * strip_size_;
+      const auto read = [=](int64_t j, V(&columns)[Width]) {
+        const T first = high[j], second = low[j];
+#pragma GCC unroll 4
+        for (int v = 0; v < Width; ++v) {
+          centred[j * Width + v] = columns[v] = x[j * Width + v] - first - second;
+        }
+      };
+      add_panel<kPanel, Width>(product, dims - kPanel, true, dims, read, out + strip * Width);
+    }
+  }
+
+  void float_norms(int64_t cell, ProductShape shape, const T* diagonal, V* diagonal_terms, V* out) {
+    const T* factor = static_cast<const T*>(p_.factors) + cell * p_.factor_rows * p_.dims;
+    const FloatProduct<T> product = {factor, p_.dims};
+    if (shape.triangular && p_.dims >= kPanel) {
+      centre_in_last_panel(product, out);
+      shape.factor_rows -= kPanel;
+    } else {
+      for (int64_t strip = 0; strip < strips_; ++strip) {
+        centre(strip, diagonal, centred_ + strip * strip_size_, diagonal_terms + strip * Width);
+      }
+    }
+    add_squared_norms<Width>(product, shape, centred_, out, ahead_);
+  }
+
   // False if this cell has no 16-bit factor.
   bool int16_norms(int64_t cell, ProductShape shape, const T* diagonal, V* diagonal_terms, V* out) {
     if constexpr (kHasInt16 && sizeof(T) == 4) {
@@ -133,9 +163,10 @@ class Tile {
                            pairs + strip * shape.words * Width, units + strip * Width);
       }
       if (kVectorBytes == 64 && has_avx512_vnni()) {
-        squared_norms<Width>(Int16Product<kVectorBytes == 64>{*factor}, shape, pairs, out, ahead_);
+        add_squared_norms<Width>(Int16Product<kVectorBytes == 64>{*factor}, shape, pairs, out,
+                                 ahead_);
       } else {
-        squared_norms<Width>(Int16Product<false>{*factor}, shape, pairs, out, ahead_);
+        add_squared_norms<Width>(Int16Product<false>{*factor}, shape, pairs, out, ahead_);
       }
       for (int64_t v = 0; v < vectors(); ++v) out[v] = out[v] * units[v] * units[v];
       return true;

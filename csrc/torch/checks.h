@@ -104,8 +104,8 @@ inline Tensor allocate(const Tensor& like, std::initializer_list<int64_t> sizes,
   int32_t device_type, device_index;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(like.get(), &device_type));
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_index(like.get(), &device_index));
-  const auto code = torch::stable::detail::to<int32_t>(
-      torch::stable::detail::from(kDTypes[int(dtype)].torch));
+  const auto code =
+      torch::stable::detail::to<int32_t>(torch::stable::detail::from(kDTypes[int(dtype)].torch));
   AtenTensorHandle handle;
   TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(sizes.size(), sizes.begin(), strides, code,
                                                   device_type, device_index, &handle));
