@@ -8,16 +8,20 @@ import sys
 import typer
 
 from fairkernels.cli.audit import audit
+from fairkernels.cli.bench import bench
 from fairkernels.cli.console import reports_errors
+from fairkernels.cli.demo import demo
+from fairkernels.cli.faction import faction
 from fairkernels.cli.info import info
 from fairkernels.cli.list_options import ListOptions
 from fairkernels.cli.selection import score, select
 from fairkernels.cli.streamfair import streamfair
-from fairkernels.cli.faction import faction
 
 COMMANDS = (
+    demo,
     select,
     score,
+    bench,
     info,
     faction,
     streamfair,

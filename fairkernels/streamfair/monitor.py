@@ -1,0 +1,72 @@
+"""Error rates by intersection over a sliding window of labelled rows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairkernels.fairness import Gap, Rates, soft_rates, worst_gap
+from fairkernels.streamfair.part import Floats, Part, grown
+
+_BLOCKS = 32
+
+
+def table_of(rates: Rates) -> Floats:
+    """Positive decisions and rows as an array (group, 2, 2): [sums or counts][label]."""
+    return np.stack([part.numpy(force=True)[:, :2] for part in rates], axis=1)
+
+
+def rates_of(table: Floats) -> Rates:
+    sums, counts = torch.nn.functional.pad(torch.from_numpy(table), (0, 1)).unbind(1)
+    return Rates(sums, counts)
+
+
+class WindowMonitor(Part):
+    """Holds the latest chunks that together have at least `window` labelled rows.
+
+    Small chunks are joined into blocks, so memory does not depend on their size.
+    """
+
+    def __init__(self, window: int = 4000, min_count: int = 30) -> None:
+        if window < 1:
+            raise ValueError(f"window: expected at least one row, got {window}")
+        self.window = window
+        self.min_count = min_count
+        self.reset()
+
+    def reset(self) -> None:
+        self._blocks: list[Floats] = []
+        self._total: Floats = np.zeros((1, 2, 2))
+
+    def update(self, decisions: Any, y: Any, groups: Any, num_groups: int, **coding: Any) -> Gap:
+        """Add a chunk, given as to `soft_rates`, and return the window's gap."""
+        self.add(soft_rates(decisions, y, groups, num_groups, hard=True, **coding))
+        return self.gap()
+
+    def add(self, rates: Rates) -> None:
+        """Add a chunk's table of hard decisions."""
+        table = table_of(rates)
+        self._total = grown(self._total, len(table))
+        table = grown(table, len(self._total))
+        self._total += table
+        if self._blocks and _rows(self._blocks[-1]) * _BLOCKS < self.window:
+            table += grown(self._blocks.pop(), len(table))
+        self._blocks.append(table)
+        while self.rows - _rows(self._blocks[0]) >= self.window:
+            oldest = self._blocks.pop(0)
+            self._total[: len(oldest)] -= oldest
+
+    @property
+    def rows(self) -> int:
+        return _rows(self._total)
+
+    @property
+    def rates(self) -> Rates:
+        return rates_of(self._total)
+
+    def gap(self) -> Gap:
+        return worst_gap(self.rates, self.min_count)
+
+
+def _rows(table: Floats) -> int:
+    return int(table[:, 1].sum())
