@@ -7,8 +7,17 @@ from typing import Any
 # Names load on first use, so that the command line starts without torch.
 _EXPORTS = {
     "GroupDensity": "density",
+    "GroupDensityClassifier": "density.estimator",
     "Faction": "faction",
     "StreamFair": "streamfair",
+    "Auditor": "fairness",
+    "IntersectionEncoder": "fairness",
+    "audit": "fairness",
+    "demographic_parity_penalty": "fairness",
+    "equal_opportunity_penalty": "fairness",
+    "equalized_odds_penalty": "fairness",
+    "soft_rates": "fairness",
+    "supervised_contrastive_loss": "fairness",
     "load": "storage",
     "open_pool": "data.pools",
     "score": "pools",

@@ -1,7 +1,7 @@
 """Estimates, made at fit time, of a cell's largest log-density error as a share of d + q.
 
-They are for the least favourable row, and for the least exact device: float32 on CUDA is three
-TF32 products, and `precision="fast"` is one such product there and 16-bit integers on a CPU.
+They are for the least favourable row. Float32 is judged as on CUDA, where it is three TF32
+products. `precision="fast"` is one such product there, and 16-bit integers on a CPU.
 Roundings count as independent, with room for about five standard deviations, except where a
 covariance's structure is measured to line them up.
 """
@@ -34,7 +34,8 @@ _FLOAT32_VARIANCE_RANGE = 1e24
 class Errors(NamedTuple):
     float64: Tensor
     float32: Tensor
-    fast: Tensor
+    int16: Tensor
+    tf32: Tensor
 
 
 def triangular_errors(factors: Tensor, covariances: Tensor) -> Errors:
@@ -47,7 +48,7 @@ def triangular_errors(factors: Tensor, covariances: Tensor) -> Errors:
     in_spreads, in_column_norms = row_norms.amax(2).unbind(1)
     inflation = precisions * variances
     cancellation = torch.maximum(in_spreads, inflation.amax(1)).sqrt_()
-    fast = 2 * _TF32 * cancellation
+    integer = torch.zeros_like(cancellation)
     sums: Tensor | float = math.sqrt(d)
     if d >= _MIN_INT16_FEATURES:
         # Integers round by a share of a whole vector's norm. With columns scaled by their norms in
@@ -56,11 +57,10 @@ def triangular_errors(factors: Tensor, covariances: Tensor) -> Errors:
         shifts = _int16_shifts(factors, covariances, precisions.sqrt()[:, None])
         largest = shifts.amax(1).sqrt_()
         integer = _INT16 * (stretch * in_column_norms).sqrt_() + largest + shifts.mean(1) * (d / 2)
-        fast = torch.maximum(fast, integer)
         # Equal entries all round one way, in float32 sums as in integers. This measures how far.
         if_independent = _INT16 * (in_column_norms * inflation.sum(1) / 12).sqrt_()
         sums = sums * (largest / (6 * if_independent)).clamp_(min=1)
-    return _errors(cancellation, sums, fast, torch.maximum(variances, precisions))
+    return _errors(cancellation, sums, integer, torch.maximum(variances, precisions))
 
 
 def banded_errors(factors: Tensor, covariances: Tensor) -> Errors:
@@ -81,22 +81,27 @@ def banded_errors(factors: Tensor, covariances: Tensor) -> Errors:
         return 2 * (whitened * torch.bmm(rounding, widest)).sum((1, 2)).abs_()
 
     float32 = shift(2 * _TF32**2)
-    return Errors(torch.zeros_like(float32), float32, shift(_TF32))
+    return Errors(0 * float32, float32, 0 * float32, shift(_TF32))
 
 
 def low_rank_errors(condition: Tensor, dropped: Tensor, floor: Tensor) -> Errors:
     """For q = A - B, where A reaches `condition` times q, and a relative `dropped` is left out."""
     sums = math.sqrt(floor.shape[-1])
-    fast = condition * max(2 * _TF32, _INT16 * sums)
-    errors = _errors(condition, sums, fast, torch.maximum(floor, floor.reciprocal()))
+    integer = condition * (_INT16 * sums)
+    errors = _errors(condition, sums, integer, torch.maximum(floor, floor.reciprocal()))
     return Errors(*(error + dropped for error in errors))
 
 
-def _errors(cancellation: Tensor, sums: Tensor | float, fast: Tensor, extremes: Tensor) -> Errors:
+def _errors(
+    cancellation: Tensor, sums: Tensor | float, integer: Tensor, extremes: Tensor
+) -> Errors:
     """`sums` is how many roundings' worth of error a running sum gathers."""
     float32 = cancellation * (_TRIPLE_TF32 + _FLOAT32 * sums)
     float32.masked_fill_(extremes.amax(1) > _FLOAT32_VARIANCE_RANGE, math.inf)
-    return Errors(cancellation * (_FLOAT64 * (8 + sums)), float32, fast + float32)
+    float64 = cancellation * (_FLOAT64 * (8 + sums))
+    # The integer estimate measures how far equal entries line up, which TF32 suffers from too.
+    tf32 = torch.maximum(2 * _TF32 * cancellation, integer)
+    return Errors(float64, float32, integer + float32, tf32 + float32)
 
 
 def _int16_shifts(factors: Tensor, covariances: Tensor, column_norms: Tensor) -> Tensor:

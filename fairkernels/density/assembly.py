@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairkernels.density.accuracy import CONTRACT, FAST_CONTRACT
+from fairkernels.density.accuracy import CONTRACT, FAST_CONTRACT, Errors
 from fairkernels.density.batches import beside, put
 from fairkernels.density.forms import Forms
 from fairkernels.ops import Cells
@@ -19,32 +19,17 @@ class Fit:
     single: Cells  # for narrower rows: float32, or `double` where that would break the contract
     fast: Cells  # `single`, with the cells marked that may use reduced precision
     priors: Tensor  # (C, S)
-    shrinkage: Tensor  # (C, S)
-    errors: Tensor  # (C, S, 3), in the order of `accuracy.Errors`
+    shrinkage: Tensor  # (C, S), on the host
+    errors: Tensor  # (C, S, 4), on the host, in the order of `accuracy.Errors`
     jitter: float
     num_features: int
     needs_float64: bool
 
     def to(self, device: torch.device) -> "Fit":
-        # The three sets of cells share tensors, and must go on sharing them.
-        shared = {id(t): t for cells in (self.double, self.single, self.fast) for t in cells}
-        moved = {key: t if t is None else t.to(device) for key, t in shared.items()}
-        double, single, fast = (
-            Cells(*(moved[id(t)] for t in cells))  # type: ignore[arg-type]
-            for cells in (self.double, self.single, self.fast)
-        )
-        priors, shrinkage, errors = (
-            t.to(device) for t in (self.priors, self.shrinkage, self.errors)
-        )
-        return replace(
-            self,
-            double=double,
-            single=single,
-            fast=fast,
-            priors=priors,
-            shrinkage=shrinkage,
-            errors=errors,
-        )
+        double = _moved(self.double, device)
+        single = double if self.needs_float64 else _moved(self.single, device)
+        fast = single if self.needs_float64 else _with_fast_cells(single, self.errors)
+        return replace(self, double=double, single=single, fast=fast, priors=self.priors.to(device))
 
 
 def keeps_contract_in_float32(forms: Forms) -> Tensor:
@@ -59,13 +44,12 @@ def assemble(
     depth = max(max(forms.factors.shape[1] for forms in batches), 1)
     any_low_rank = any(forms.diagonals is not None for forms in batches)
     ranks = np.zeros(count, np.int32)
-    factors = means.new_zeros(count, depth, d)
+    factors = _stacked_factors(batches, count, depth)
     diagonals = means.new_zeros(count, d) if any_low_rank else None
     log_norms = means.new_full((count,), -math.inf)
-    shrinkage, errors = means.new_zeros(count), means.new_zeros(count, 3)
+    shrinkage, errors = means.new_zeros(count), means.new_zeros(count, len(Errors._fields))
     for forms in batches:
         ranks[forms.cells] = forms.ranks
-        put(factors[:, : forms.factors.shape[1]], forms.cells, forms.factors)
         put(log_norms, forms.cells, forms.log_norms)
         put(shrinkage, forms.cells, forms.shrinkage)
         put(errors, forms.cells, forms.errors)
@@ -77,16 +61,32 @@ def assemble(
         double = double._replace(
             ranks=beside(ranks, means).view(shape), diagonals=diagonals.view(*shape, d)
         )
-    errors = errors.view(*shape, 3)
+    errors = errors.view(*shape, -1).cpu()
     single = fast = double
     if float32 and errors[..., 1].max() <= CONTRACT:
-        single = fast = _in_float32(double)
-        allowed = errors[..., 2] <= FAST_CONTRACT
-        if allowed.any():
-            fast = single._replace(fast=allowed)
+        single = _in_float32(double)
+        fast = _with_fast_cells(single, errors)
     return Fit(
-        double, single, fast, priors, shrinkage.view(shape), errors, jitter, d, single is double
+        double,
+        single,
+        fast,
+        priors,
+        shrinkage.view(shape).cpu(),
+        errors,
+        jitter,
+        d,
+        single is double,
     )
+
+
+def _stacked_factors(batches: list[Forms], count: int, depth: int) -> Tensor:
+    first = batches[0].factors
+    if first.shape[:2] == (count, depth):
+        return first.contiguous()
+    factors = first.new_zeros(count, depth, first.shape[2])
+    for forms in batches:
+        put(factors[:, : forms.factors.shape[1]], forms.cells, forms.factors)
+    return factors
 
 
 def _in_float32(cells: Cells) -> Cells:
@@ -97,3 +97,13 @@ def _in_float32(cells: Cells) -> Cells:
         log_priors=cells.log_priors.float(),
         diagonals=None if cells.diagonals is None else cells.diagonals.float(),
     )
+
+
+def _with_fast_cells(cells: Cells, errors: Tensor) -> Cells:
+    """Reduced precision is a different arithmetic on each device, so the marks differ too."""
+    allowed = errors[..., 2 if cells.means.is_cpu else 3] <= FAST_CONTRACT
+    return cells._replace(fast=allowed.to(cells.means.device)) if allowed.any() else cells
+
+
+def _moved(cells: Cells, device: torch.device) -> Cells:
+    return Cells._make(tensor if tensor is None else tensor.to(device) for tensor in cells)

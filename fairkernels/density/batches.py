@@ -16,6 +16,9 @@ _FREE_PADDING = 1 << 15
 
 def batches(cells: Ids, counts: Ids, width: int) -> Iterator[Ids]:
     """Group `cells` so that padding each to its batch's largest `count * width` wastes little."""
+    if len(cells) < 2:
+        yield from cells[:, None]
+        return
     order = np.argsort(-counts, kind="stable")
     cells, sizes = cells[order], counts[order] * width
     start = 0
@@ -36,7 +39,8 @@ def square_batches(cells: Ids, d: int) -> Iterator[Ids]:
 
 def beside(array: NDArray[np.generic], tensor: Tensor) -> Tensor:
     """`array` on the device of `tensor`."""
-    return torch.from_numpy(array).to(tensor.device)
+    result = torch.from_numpy(array)
+    return result if tensor.is_cpu else result.to(tensor.device)
 
 
 def take(tensor: Tensor, index: Ids) -> Tensor:
@@ -46,7 +50,10 @@ def take(tensor: Tensor, index: Ids) -> Tensor:
 
 def put(tensor: Tensor, index: Ids, values: Tensor) -> None:
     """`tensor[index] = values`."""
-    tensor.index_copy_(0, beside(index, tensor), values)
+    if len(index) == 1:
+        tensor.narrow(0, index[0], 1).copy_(values)
+    elif len(index):
+        tensor.index_copy_(0, beside(index, tensor), values)
 
 
 def padded_runs(starts: Ids, counts: Ids, first: int, last: int) -> tuple[Ids, NDArray[np.bool_]]:
@@ -58,7 +65,7 @@ def padded_runs(starts: Ids, counts: Ids, first: int, last: int) -> tuple[Ids, N
 
 def zero_padding(blocks: Tensor, real: NDArray[np.bool_]) -> Tensor:
     """Clear the rows of contiguous (B, m, d) `blocks` that are not `real`, in place."""
-    padding = np.flatnonzero(~real)
-    if len(padding):
-        blocks.view(-1, blocks.shape[-1]).index_fill_(0, beside(padding, blocks), 0.0)
+    if not real.all():
+        padding = beside(np.flatnonzero(~real), blocks)
+        blocks.view(-1, blocks.shape[-1]).index_fill_(0, padding, 0.0)
     return blocks

@@ -11,6 +11,7 @@ from fairkernels.density.accuracy import CONTRACT
 from fairkernels.density.assembly import Fit, assemble, keeps_contract_in_float32
 from fairkernels.density.batches import Ids, beside, square_batches, take
 from fairkernels.density.forms import Forms
+from fairkernels.density.linalg import cholesky
 from fairkernels.density.regularisation import Regulariser, Settings
 from fairkernels.density.roots import short_roots
 from fairkernels.density.sizes import check_memory
@@ -45,6 +46,8 @@ def fit(statistics: CellStatistics, settings: Settings) -> Fit:
 
 def _cheapest(regulariser: Regulariser, fitted: Ids) -> list[Forms]:
     low_rank = list(_low_rank(regulariser))
+    if not low_rank:
+        return _triangular(regulariser, fitted)
     triangular = _triangular(regulariser, np.setdiff1d(fitted, _cells_of(low_rank)))
     safe = [keeps_contract_in_float32(batch).cpu().numpy() for batch in low_rank]
     if all(mask.all() for mask in safe) or not _all_in_float32(triangular):
@@ -53,8 +56,8 @@ def _cheapest(regulariser: Regulariser, fitted: Ids) -> list[Forms]:
     unsafe = np.sort(_cells_of(low_rank)[~np.concatenate(safe)])
     kept = [_subset(batch, mask) for batch, mask in zip(low_rank, safe, strict=True) if mask.any()]
     d = regulariser.moments.d
-    # Factorising a cell takes about as long as scoring 4 d rows; suppose a pool of 10,000.
-    rewriting = len(unsafe) * d / 2 * (1 + 4 * d / 10_000)
+    # Factorising a cell takes about as long as scoring 10 d rows; suppose a pool of 20,000.
+    rewriting = len(unsafe) * d / 2 * (1 + 10 * d / 20_000)
     if 2 * _cost(low_rank + triangular, d) > _cost(kept + triangular, d) + rewriting:
         rewritten = _triangular(regulariser, unsafe)
         if _all_in_float32(rewritten):
@@ -79,7 +82,7 @@ def _triangular(regulariser: Regulariser, cells: Ids) -> list[Forms]:
     result = []
     for batch in square_batches(cells, moments.d):
         covariances, shrinkage = regulariser.covariances(batch)
-        lower, failed = torch.linalg.cholesky_ex(covariances)
+        lower, failed = cholesky(covariances)
         if failed.any():
             raise _SingularError(batch[int(failed.argmax())])
         result.append(forms.triangular(batch, covariances, lower, shrinkage))
@@ -120,7 +123,7 @@ def _cost(batches: list[Forms], d: int) -> float:
 
 
 def _cells_of(batches: list[Forms]) -> Ids:
-    return np.concatenate([np.empty(0, np.int64), *(batch.cells for batch in batches)])
+    return np.concatenate([batch.cells for batch in batches])
 
 
 def _subset(batch: Forms, mask: np.ndarray) -> Forms:

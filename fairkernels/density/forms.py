@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fairkernels.density.accuracy import low_rank_errors, triangular_errors
 from fairkernels.density.batches import Ids
-from fairkernels.density.linalg import diagonal, invert_lower_
+from fairkernels.density.linalg import cholesky, diagonal, gram, invert_lower_
 from fairkernels.density.regularisation import Regulariser
 from fairkernels.density.roots import Roots
 from fairkernels.ops import TRIANGULAR
@@ -24,7 +24,7 @@ class Forms(NamedTuple):
     diagonals: Tensor | None  # (B, d), for the low-rank form
     log_norms: Tensor  # (B,)
     shrinkage: Tensor  # (B,)
-    errors: Tensor  # (B, 3), in the order of `accuracy.Errors`
+    errors: Tensor  # (B, 4), in the order of `accuracy.Errors`
 
 
 def triangular(cells: Ids, covariances: Tensor, lower: Tensor, shrinkage: Tensor) -> Forms:
@@ -51,18 +51,18 @@ def low_rank(roots: Roots, regulariser: Regulariser) -> Forms:
     """Invert `diag(floor) + weight * B'B` by Woodbury's identity, on the small matrix B B'."""
     cells, units = roots.cells, regulariser.units
     scaled = roots.rows * units.rsqrt()
-    inner = torch.bmm(scaled, scaled.mT)
+    inner = gram(scaled.mT)
     shrinkage, floor, weight = regulariser.terms(cells, regulariser.shrinkage_of_gram(cells, inner))
     if not weight.any():
         return diagonal_only(cells, floor, shrinkage)
     gains = weight[:, None] / floor
     if regulariser.settings.ridge:
-        inner = torch.bmm(roots.rows * gains[:, None], roots.rows.mT)
+        inner = gram((roots.rows * gains.sqrt()[:, None]).mT)
     else:
         inner *= (gains[:, 0] * units[0])[:, None, None]
     condition = 1 + _largest_eigenvalue_bound(inner)
     diagonal(inner).add_(1)
-    lower, failed = torch.linalg.cholesky_ex(inner)
+    lower, failed = cholesky(inner)
     condition.masked_fill_(failed > 0, math.inf)
     log_norms = _log_norms(floor.log().sum(1) / 2 + diagonal(lower).log().sum(1), floor.shape[1])
     factors = torch.bmm(invert_lower_(lower), roots.rows)

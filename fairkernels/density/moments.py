@@ -32,7 +32,7 @@ def kept_rows(counts: Ids, d: int) -> Ids:
 
 
 def _starts(counts: Ids) -> Ids:
-    return np.cumsum(counts) - counts
+    return counts.cumsum() - counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Moments:
         return self.means.shape[1]
 
     def centred_rows(self, cells: Ids) -> Tensor:
-        """(B, m, d) rows of cells that keep theirs, padded with zeros. Not to be written to."""
+        """(B, m, d) rows of cells that keep theirs, padded with zeros; a view for one cell."""
         index, real = self._row_positions(cells)
         if len(cells) == 1:
             return self.rows[index[0, 0] : index[0, -1] + 1][None]
@@ -171,9 +171,11 @@ class Moments:
     def _fill_rows(self, cells: Ids, features: Tensor, order: Ids) -> None:
         blocks, real = self._gather(cells, features, order, 0, self.counts[cells].max())
         put(self.means, cells, _centre_(blocks, real))
-        index, _ = self._row_positions(cells)
-        rows = blocks.view(-1, self.d)
-        put(self.rows, index[real], rows if real.all() else take(rows, np.flatnonzero(real)))
+        if len(cells) == 1:
+            self.centred_rows(cells).copy_(blocks)
+        else:
+            index, rows = self._row_positions(cells)[0], blocks.view(-1, self.d)
+            put(self.rows, index[real], rows if real.all() else take(rows, np.flatnonzero(real)))
         put(self.squares, cells, blocks.square_().sum(1))
 
     def _fill_scatters(self, cells: Ids, features: Tensor, order: Ids) -> None:

@@ -11,7 +11,7 @@ from fairkernels.density import forms
 from fairkernels.density.accuracy import banded_errors
 from fairkernels.density.assembly import Fit, assemble
 from fairkernels.density.batches import put, square_batches, take
-from fairkernels.density.linalg import diagonal, gram
+from fairkernels.density.linalg import cholesky, diagonal, gram
 from fairkernels.density.sizes import check_memory, check_size
 from fairkernels.inputs.arrays import as_tensor
 from fairkernels.inputs.vocabulary import Vocabulary
@@ -104,7 +104,7 @@ def _factor_(covariances: Tensor) -> None:
         spreads = diagonal(batch).abs().sqrt()
         allowed = _ASYMMETRY * spreads[:, :, None] * spreads[:, None]
         put(lopsided, cells, ((batch - batch.mT).abs_() > allowed).flatten(1).any(1))
-        lower, failed = torch.linalg.cholesky_ex(batch)
+        lower, failed = cholesky(batch)
         put(flat, cells, lower.masked_fill_((failed > 0)[:, None, None], 0.0))
     _refuse(lopsided.view(covariances.shape[:2]), "covariances", "symmetric matrices", "is not")
 

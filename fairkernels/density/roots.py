@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fairkernels.density.batches import Ids, batches, beside, square_batches, take
-from fairkernels.density.linalg import diagonal, gram
+from fairkernels.density.linalg import cholesky, diagonal, gram
 from fairkernels.density.moments import Moments, keeps_scatter
 
 # A column is spanned by those before it when this share of its variance is left.
@@ -97,6 +97,6 @@ def _factor_past_rank(leading: Tensor) -> tuple[Tensor, Ids]:
     """Cholesky factors, and how many steps each needs: more than it has if it is of full rank."""
     variances = diagonal(leading).clone()
     diagonal(leading).mul_(1 + _RELATIVE_JITTER).masked_fill_(variances == 0, 1.0)
-    lower, failed = torch.linalg.cholesky_ex(leading)
+    lower, failed = cholesky(leading)
     spanned = (diagonal(lower).square() < _SPANNED * variances) & (failed == 0)[:, None]
     return lower, (spanned.cumsum(1) < _EXTRA_STEPS).sum(1).cpu().numpy() + 1

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from fairkernels.storage.atomic import atomic_write
@@ -24,11 +24,13 @@ def write(path: Path, tree: Any, tensors: dict[str, Tensor]) -> None:
         "tree": text,
         "crc32": _checksum(text, tensors),
     }
-    with atomic_write(path) as draft:
-        try:
-            save_file(tensors, draft, metadata)
-        except SafetensorError as error:
-            raise OSError(f"could not write {path}: {error}") from error
+    # Not `save_file`, which renames a file of its own over its destination, even over a pipe.
+    content = save(tensors, metadata)
+    try:
+        with atomic_write(path) as draft:
+            draft.write_bytes(content)
+    except OSError as error:
+        raise OSError(error.errno, f"could not write {path}: {error.strerror}") from error
 
 
 def read(path: Path) -> tuple[Any, dict[str, Tensor]]:

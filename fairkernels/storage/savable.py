@@ -1,5 +1,6 @@
 """`save` and `load` for the library's fitted objects."""
 
+import inspect
 import os
 from importlib import import_module
 from pathlib import Path
@@ -55,3 +56,14 @@ def class_of(kind: str) -> type[Savable]:
         )
     found: type[Savable] = getattr(import_module(MODULE_OF_KIND[kind]), kind)
     return found
+
+
+def rebuild(kind: str, state: State, parts: dict[str, Any]) -> Any:
+    from_state = class_of(kind)._from_state
+    signature = inspect.signature(from_state)
+    for name, part in parts.items():
+        try:
+            signature.bind_partial(**{name: part})
+        except TypeError:
+            raise TypeError(f"{name}: the file holds a {kind}, which takes no {name}") from None
+    return from_state(state, **parts)

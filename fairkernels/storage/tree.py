@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairkernels.storage.savable import Savable, class_of, kind_of
+from fairkernels.storage.savable import Savable, kind_of, rebuild
 
 _BIT_GENERATORS = {"PCG64": np.random.PCG64, "Philox": np.random.Philox}
 
@@ -86,7 +86,7 @@ def decode(tree: Any, tensors: dict[str, Tensor], parts: dict[str, Any]) -> Any:
                 bits.state = state
                 return np.random.Generator(bits)
             case {"object": [kind, state]}:
-                return class_of(kind)._from_state(walk(state), **(parts if node is tree else {}))
+                return rebuild(kind, walk(state), parts if node is tree else {})
         raise ValueError(f"the file holds a value of unknown type {list(node)}")
 
     return walk(tree)

@@ -208,7 +208,7 @@ def test_bad_rows_are_named_and_nothing_is_lost(change, message):
 @pytest.mark.parametrize(("rows", "d", "span"), [(5, 64, None), (8, 8, None), (200, 8, 7)])
 def test_a_singular_cell_without_regularisation_is_named(rows, d, span, seed):
     z, y, s = labelled([[rows]], d, seed, span, dtype=np.float64)
-    with pytest.raises(ValueError, match="positive definite.* class 0, group 0"):
+    with pytest.raises(ValueError, match=r"positive definite.* class 0, group 0"):
         GroupDensity(shrinkage=0).fit(z, y, s)
 
 
@@ -226,7 +226,7 @@ def test_limits(monkeypatch):
         GroupDensity().fit(np.zeros((0, 3)), [])
     with pytest.raises(ValueError, match="feature columns: got 20,000"):
         GroupDensity().fit(np.zeros((2, 20_000)), [0, 1])
-    with pytest.raises(ValueError, match="cells .* got 1,000,000"):
+    with pytest.raises(ValueError, match=r"cells .* got 1,000,000"):
         GroupDensity().fit(np.zeros((1000, 2)), np.arange(1000), np.arange(1000))
     monkeypatch.setattr(sizes, "machine_memory", lambda: 20e6)
     GroupDensity().fit(*labelled(np.full((10, 10), 3), 256))
