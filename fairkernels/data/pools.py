@@ -117,7 +117,7 @@ class FilePool:
                 raise ValueError(f"rows: expected 0 to {self.total_rows - 1}, got {row}")
         options = () if columns is None else (columns,)
         by_shard = np.split(wanted, np.searchsorted(wanted, self._starts[1:-1]))
-        parts = [
+        parts: list[Any] = [
             shard.take(local - start, *options)
             for shard, start, local in zip(self._shards, self._starts, by_shard, strict=False)
             if len(local)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import mmap
@@ -53,14 +54,19 @@ class ArrayShard:
     def chunks(self, start: int, stop: int) -> Iterator[torch.Tensor]:
         step = chunk_rows(self._row_bytes)
         for first in range(start, stop, step):
-            last = min(first + step, stop)
-            rows = (
-                self._window(first, last) if self.order == "C" else self._copy(slice(first, last))
-            )
+            rows = self._window(first, min(first + step, stop))
+            # One byte of each page makes the disk work now, on the reading thread.
+            rows.ravel("K").view(np.uint8)[:: mmap.PAGESIZE].max()
             yield self._tensor(rows)
 
     def take(self, rows: Any) -> torch.Tensor:
-        return self._tensor(self._copy(rows))
+        """The rows at these rising positions."""
+        found = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        _, firsts = np.unique(rows // chunk_rows(self._row_bytes), return_index=True)
+        for first, last in itertools.pairwise([*firsts, len(rows)]):
+            near = rows[first:last]
+            found[first:last] = self._window(int(near[0]), int(near[-1]) + 1)[near - near[0]]
+        return self._tensor(found)
 
     @property
     def _row_bytes(self) -> int:
@@ -71,16 +77,18 @@ class ArrayShard:
         return tensor.view(torch.bfloat16) if self.bfloat16 else tensor
 
     def _window(self, start: int, stop: int) -> Any:
-        # Copy-on-write, so that an encoder that works in place cannot alter the file.
-        offset = self.offset + start * self._row_bytes
-        rows = np.memmap(self.path, self.dtype, "c", offset, (stop - start, *self.shape[1:]))
-        # One byte of each page makes the disk work now, on the reading thread.
-        np.asarray(rows).reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max()
-        return np.asarray(rows)
-
-    def _copy(self, rows: Any) -> Any:
-        whole = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)
-        return np.array(whole[rows])
+        shape = stop - start, *self.shape[1:]
+        if self.order == "C":
+            # Copy-on-write, so that an encoder that works in place cannot alter the file.
+            offset = self.offset + start * self._row_bytes
+            return np.asarray(np.memmap(self.path, self.dtype, "c", offset, shape))
+        columns = np.empty((math.prod(shape[1:]), stop - start), self.dtype)
+        with self.path.open("rb") as file:
+            for index, column in enumerate(columns):
+                file.seek(self.offset + (index * self.num_rows + start) * self.dtype.itemsize)
+                if file.readinto(column) != column.nbytes:
+                    raise ValueError(f"{self.path}: the file shrank while it was being read")
+        return columns.reshape(shape[::-1]).T
 
 
 def open_npy(path: Path) -> ArrayShard:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,11 @@ from fairkernels.inputs.arrays import as_tensor
 from fairkernels.inputs.names import find_column, is_id_name
 
 _READ_BUFFER_BYTES = 1 << 16
+_PAGE_BYTES = 1 << 20  # what Parquet writers use unless told otherwise
+_BAND_BYTES = 144 * _PAGE_BYTES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ParquetShard:
     """Rows are decoded a chunk at a time, so a row group need not fit in memory."""
 
@@ -54,35 +58,63 @@ class ParquetShard:
 
     def chunks(self, start: int, stop: int) -> Iterator[Any]:
         groups = [i for i, first in enumerate(self.group_starts[:-1]) if start <= first < stop]
-        for batch in self._batches(groups, self.columns):
+        for batch in self._batches(groups):
             yield _frame(batch) if self.frames else self._matrix(batch, start)
             start += batch.num_rows
 
     def take(self, rows: Any, columns: Sequence[str] | None = None) -> Any:
         """The rows at these rising positions, as chunks hold them or as a frame of `columns`."""
-        with _opened(self.path) as file:
-            schema = file.schema_arrow
         names = self.columns
         if columns is not None:
-            names = tuple(find_column(schema.names, name, str(self.path)) for name in columns)
+            names = _found(self._schema.names, columns, self.path)
+        table = _side_by_side([self._take_band(rows, band) for band in self._bands(names)])
+        return _frame(table) if self.frames or columns is not None else self._matrix(table, 0)
+
+    @property
+    def _schema(self) -> Any:
+        with _opened(self.path, _footer(self)) as file:
+            return file.schema_arrow
+
+    def _take_band(self, rows: Any, names: Sequence[str]) -> Any:
         found = []
         for group, (start, stop) in enumerate(itertools.pairwise(self.group_starts)):
             wanted = rows[(rows >= start) & (rows < stop)] - start
-            for batch in self._batches([group], names) if len(wanted) else ():
+            for batch in self._decoded([group], names) if len(wanted) else ():
                 found.append(batch.take(wanted[wanted < batch.num_rows]))
                 wanted = wanted[wanted >= batch.num_rows] - batch.num_rows
                 if not len(wanted):
                     break
-        table = pa.Table.from_batches(found) if found else schema.empty_table().select(names)
-        if self.frames or columns is not None:
-            return _frame(table)
-        return self._matrix(table, 0)
+        return pa.Table.from_batches(found) if found else self._schema.empty_table().select(names)
 
-    def _batches(self, groups: list[int], columns: Sequence[str]) -> Iterator[Any]:
-        step = chunk_rows(8 * self.width)
-        with _opened(self.path) as file:
-            for batch in file.iter_batches(step, groups, list(columns), use_threads=False):
-                yield batch.select(list(columns))
+    def _bands(self, names: Sequence[str]) -> list[Sequence[str]]:
+        """The columns in sets that can be decoded at once. Each holds a page and a dictionary."""
+        longest = max(np.diff(self.group_starts), default=0)
+        size = _BAND_BYTES // min(max(8 * int(longest), 1), _PAGE_BYTES)
+        return [names[start : start + size] for start in range(0, len(names), size)]
+
+    def _batches(self, groups: list[int]) -> Iterator[Any]:
+        bands = self._bands(self.columns)
+        if len(bands) == 1:
+            yield from self._decoded(groups, self.columns)
+            return
+        # Decoding cannot pause and free a column's pages, so each band goes to disk in turn.
+        with ExitStack() as stack:
+            readers = []
+            for band in bands:
+                file = stack.enter_context(tempfile.TemporaryFile())
+                batches = self._decoded(groups, band)
+                first = next(batches)
+                with pa.ipc.new_stream(file, first.schema) as writer:
+                    for batch in itertools.chain([first], batches):
+                        writer.write_batch(batch)
+                file.seek(0)
+                readers.append(pa.ipc.open_stream(file))
+            yield from map(_side_by_side, zip(*readers, strict=True))
+
+    def _decoded(self, groups: list[int], names: Sequence[str]) -> Iterator[Any]:
+        with _opened(self.path, _footer(self)) as file:
+            for batch in file.iter_batches(chunk_rows(8 * self.width), groups, list(names)):
+                yield batch.select(list(names))
 
     def _matrix(self, batch: Any, first_row: int) -> torch.Tensor:
         """A missing value becomes NaN."""
@@ -110,9 +142,9 @@ def open_parquet(path: Path, columns: Sequence[str] | None, frames: bool) -> Par
         sizes = (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))
         starts = (0, *itertools.accumulate(sizes))
     if columns is not None:
-        names = [find_column(schema.names, name, str(path)) for name in columns]
+        names = _found(schema.names, columns, path)
     else:
-        names = schema.names if frames else _feature_columns(schema, path)
+        names = tuple(schema.names if frames else _feature_columns(schema, path))
     types = [schema.field(name).type for name in names]
     if not frames and not (len(types) == 1 and _is_number_list(types[0])):
         for name, kind in zip(names, types, strict=True):
@@ -125,7 +157,12 @@ def open_parquet(path: Path, columns: Sequence[str] | None, frames: bool) -> Par
         _list_width(path, name) if _is_list(kind) else 1
         for name, kind in zip(names, types, strict=True)
     )
-    return ParquetShard(path, tuple(names), starts, width, frames)
+    return ParquetShard(path, names, starts, width, frames)
+
+
+def _found(names: list[str], wanted: Sequence[str], path: Path) -> tuple[str, ...]:
+    exact = set(names)
+    return tuple(name if name in exact else find_column(names, name, str(path)) for name in wanted)
 
 
 def _feature_columns(schema: Any, path: Path) -> list[str]:
@@ -151,13 +188,27 @@ def _list_width(path: Path, column: str) -> int:
     return 1
 
 
+@lru_cache(maxsize=2)
+def _footer(shard: ParquetShard) -> Any:
+    """Slow to parse for every piece of a long file, and too large to keep for every shard."""
+    with _opened(shard.path) as file:
+        return file.metadata
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, footer: Any = None) -> Iterator[Any]:
     try:
-        with pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
+        with pq.ParquetFile(
+            path, metadata=footer, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False
+        ) as file:
             yield file
     except (pa.ArrowInvalid, OSError) as error:
         raise ValueError(f"{path}: expected a whole Parquet file, but {error}") from error
+
+
+def _side_by_side(parts: Sequence[Any]) -> Any:
+    columns = [column for part in parts for column in part.columns]
+    return pa.table(columns, names=[name for part in parts for name in part.schema.names])
 
 
 def _frame(rows: Any) -> Any:

@@ -97,19 +97,20 @@ def _call(model: Callable[[Any], Any], rows: Any) -> Any:
 @contextmanager
 def _evaluating(*models: Any) -> Iterator[None]:
     """Dropout and batch statistics would make a row's score depend on its neighbours."""
-    modules = [part for model in models if isinstance(model, nn.Module) for part in model.modules()]
-    training = [part for part in modules if part.training]
-    for part in training:
-        part.training = False
+    modules = [model for model in models if isinstance(model, nn.Module)]
+    modes = [(part, part.training) for module in modules for part in module.modules()]
+    for module in modules:
+        module.eval()
     try:
         yield
     finally:
-        for part in training:
-            part.training = True
+        for part, training in modes:  # parents come first, so each child has the last word
+            if part.training != training:
+                part.train(training)
 
 
 def with_probs(chunks: Iterable[Any], probs: Any) -> Iterator[tuple[Any, Tensor | None]]:
-    """Each chunk with its rows of ``probs``, which must last exactly as long as the pool."""
+    """Each chunk with its rows of ``probs``, which must be as long as the pool."""
     start = 0
     for chunk in chunks:
         stop = start + count_rows(chunk)
@@ -124,7 +125,7 @@ def with_probs(chunks: Iterable[Any], probs: Any) -> Iterator[tuple[Any, Tensor 
 
 
 def by_name(pool: Any, feature_names: list[str] | None, encoder: Any) -> Any:
-    """A pool of files that reads the fitted columns, in their order, unless an encoder reads them."""
+    """A file pool that reads the fitted columns in their order, unless an encoder reads it."""
     if feature_names is None or encoder is not None:
         return pool
     has_names = hasattr(type(pool), "with_feature_names")

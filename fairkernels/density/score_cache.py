@@ -39,7 +39,7 @@ class _ByValue(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             data = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-            return f"{value.dtype} {value.shape} {hashlib.sha256(data).hexdigest()}"
+            return f"{value.dtype} {value.shape} {hashlib.sha256(data.data).hexdigest()}"
         if isinstance(value, set | frozenset):
             return repr(sorted(map(repr, value)))
         if isinstance(value, str):  # or equal strings would differ by whether they are one object

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 import fairkernels as fk
+from fairkernels.data import pools_parquet
 from tests.pools.problems import WIDTH, assert_same, fitted, labelled, probabilities, rows
 
 NAMES = list("abcdef")
@@ -112,6 +113,23 @@ def test_table_rows_reach_an_encoder_and_ids_come_back(tmp_path, small_chunks):
     ]
     with pytest.raises(ValueError, match="expected 0 to 449, got 450"):
         pool.take([3, 450])
+
+
+def test_columns_too_many_to_decode_at_once_are_read_in_bands(tmp_path, small_chunks, monkeypatch):
+    monkeypatch.setattr(pools_parquet, "_BAND_BYTES", 4 * 8 * 200)  # four columns of a row group
+    frame = frame_of(POOL).assign(kind=pd.Categorical(["x"] * 300 + ["y"] * 150))
+    frame.to_parquet(tmp_path / "wide.parquet", row_group_size=200)
+    assert_same(fk.score(fitted(), tmp_path / "wide.parquet"), fitted().score(POOL))
+    pool = fk.open_pool(tmp_path / "wide.parquet", frames=True)
+    for table in (pd.concat(pool.chunks()), pool.take(range(450))):
+        assert table.to_numpy().tolist() == frame.to_numpy().tolist()
+
+
+def test_images_in_either_order_reach_an_encoder(tmp_path, small_chunks):
+    for order in "CF":
+        np.save(tmp_path / "images.npy", np.asarray(POOL.view(450, 2, 3).numpy(), order=order))
+        scores = fk.score(fitted(), tmp_path / "images.npy", encoder=torch.nn.Flatten())
+        assert_same(scores, fitted().score(POOL))
 
 
 def test_a_missing_number_names_its_row(tmp_path, small_chunks):
