@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d{1,2})?", re.ASCII)
@@ -18,7 +19,12 @@ _NAMES_SHOWN = 20
 
 def value_key(value: object) -> str:
     """Return what the spellings of a value share: `> 50k.` and `>50K`, or `07`, 7 and 7.0."""
-    key = "".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    return str(value) if type(value) is int else _text_key(str(value))
+
+
+@lru_cache(maxsize=1 << 14)
+def _text_key(text: str) -> str:
+    key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
     if _PLAIN_NUMBER.fullmatch(key):
         number = f"{Decimal(key):f}"
         return number.rstrip("0").rstrip(".") if "." in number else number

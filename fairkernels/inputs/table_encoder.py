@@ -124,7 +124,7 @@ class TableEncoder(Savable):
             else:
                 odd, what = _slots(column, coding) == len(coding.levels), "rare or unseen"
             if odd.any():
-                remarks[coding.name] = f"{100 * odd.mean():.3g}% {what}"
+                remarks[coding.name] = f"{odd.mean():.{1 if odd.mean() >= 0.001 else 2}%} {what}"
         return remarks
 
     def _fit_column(self, column: pd.Series[Any], named_kind: str | None) -> ColumnCoding:

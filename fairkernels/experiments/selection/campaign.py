@@ -89,8 +89,8 @@ class Campaign(Savable):
         if unknown and len(classes) > 1:
             raise ValueError(
                 f"{source.name}: row {given.label.tolist().index(unknown[0])} (counting from 0) "
-                f"has the label {unknown[0]!r}, but so far the labels are {classes}. Correct it, or "
-                "allow it with --new-label"
+                f"has the label {unknown[0]!r}, but so far the labels are {classes}. Correct it, "
+                "or allow it with --new-label"
             )
         return self._merge(given, source)
 

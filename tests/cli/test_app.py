@@ -1,0 +1,35 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from fairkernels.ops import build_info
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "fairkernels", "select", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "--budget" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "pandas", "sklearn", "matplotlib"}
+
+
+def test_info_names_the_kernel_in_use(run):
+    assert re.search(rf"CPU kernel in use +{build_info().instruction_set}\b", run("info"))
+
+
+def test_the_demo_shows_each_part_working_and_a_command_that_repeats_it(run):
+    output = run("demo --keep files")
+
+    def measures(name):
+        return [float(x) for x in re.search(rf"^{name} +([\d. ]+)$", output, re.M)[1].split()]
+
+    assert measures("FACTION's picks, parity penalty")[1] < measures("random rows")[1] / 2
+    assert measures("repaired")[2] < measures("frozen")[2] / 2
+    os.chdir("files")
+    picks = Path("picks.csv").read_text()
+    Path("picks.csv").unlink()
+    run(re.search(r"&& fairkernels (.*)", output)[1])
+    assert Path("picks.csv").read_text() == picks
