@@ -49,19 +49,23 @@ struct RowScore {
     lowest = smaller(log_density, lowest);
   }
 
+  // Of the open class: between its extreme log-densities, and the log of that between densities.
+  FK_INLINE V spread() const { return highest > lowest ? highest - lowest : V{}; }
+  FK_INLINE V log_spread() const {
+    return highest + log_any(splat<V>(1) - exp_nonpositive(-spread()));
+  }
+
   FK_INLINE void end_class(Domain domain, bool own_posterior, V probability) {
-    const V spread = highest > lowest ? highest - lowest : V{};
     const auto scales = total.add(in_class.top, in_class.sum);
     if (!own_posterior) poison = mul_add(probability, V{}, poison);
     if (domain == Domain::Density) {
       const V log_weight = own_posterior ? in_class.log() : log_any(probability);
-      const V log_spread = highest + log_any(splat<V>(1) - exp_nonpositive(-spread));
       poison = log_weight != log_weight ? log_weight : poison;
-      density_gap.add(log_weight + log_spread, splat<V>(1));
+      density_gap.add(log_weight + log_spread(), splat<V>(1));
     } else if (own_posterior) {
-      weighted_gap = mul_add(weighted_gap, scales.kept, in_class.sum * scales.added * spread);
+      weighted_gap = mul_add(weighted_gap, scales.kept, in_class.sum * scales.added * spread());
     } else {
-      weighted_gap = mul_add(probability, spread, weighted_gap);
+      weighted_gap = mul_add(probability, spread(), weighted_gap);
     }
     in_class = ExpSum<V>{};
     highest = -infinity<V>();

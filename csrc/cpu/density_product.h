@@ -48,9 +48,11 @@ struct Prefetcher {
 };
 
 // `read(word, columns)` fetches one word of the strip, once for each word that the panel needs.
-template <int Rows, int Width, class Product, class Read>
+// With Pull, the panel's share of F'F x is also added to `pull`, while F is still in cache.
+template <int Rows, int Width, bool Pull = false, class Product, class Read>
 FK_INLINE void add_panel(const Product& product, int64_t first, bool triangular, int64_t words,
-                         const Read& read, Vec<typename Product::Real>* total) {
+                         const Read& read, Vec<typename Product::Real>* total,
+                         Vec<typename Product::Real>* pull = nullptr) {
   using Word = typename Product::Word;
   using V = Vec<Word>;
   const Word* rows[Rows];
@@ -92,6 +94,25 @@ FK_INLINE void add_panel(const Product& product, int64_t first, bool triangular,
     }
     total[v] += squares;
   }
+
+  if constexpr (Pull) {
+    const auto spread = [&](int64_t word, int from_row) __attribute__((always_inline)) {
+      V columns[Width];
+#pragma GCC unroll 4
+      for (int v = 0; v < Width; ++v) columns[v] = pull[word * Width + v];
+#pragma GCC unroll 6
+      for (int r = 0; r < Rows; ++r) {
+        if (r >= from_row) Product::accumulate(columns, splat<V>(rows[r][word]), sums[r]);
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < Width; ++v) pull[word * Width + v] = columns[v];
+    };
+    for (int64_t word = 0; word < words; ++word) spread(word, 0);
+#pragma GCC unroll 6
+    for (int r = 1; r < Rows; ++r) {
+      if (triangular) spread(first + r, r);
+    }
+  }
 }
 
 struct ProductShape {
@@ -101,35 +122,38 @@ struct ProductShape {
   int64_t strips;
 };
 
-template <int Rows, int Width, class Product>
+template <int Rows, int Width, bool Pull, class Product>
 [[gnu::noinline]] void add_panels(Product product, int64_t first, int64_t last, ProductShape shape,
                                   const Vec<typename Product::Word>* x,
-                                  Vec<typename Product::Real>* totals, Prefetcher& ahead) {
+                                  Vec<typename Product::Real>* totals, Prefetcher& ahead,
+                                  Vec<typename Product::Real>* pull) {
   for (; first < last; first += Rows) {
     ahead.step();
     for (int64_t strip = 0; strip < shape.strips; ++strip) {
-      const auto* from = x + strip * shape.words * Width;
-      const auto read = [from](int64_t word, auto& columns) {
+      const int64_t start = strip * shape.words * Width;
+      const auto read = [from = x + start](int64_t word, auto& columns) {
 #pragma GCC unroll 4
         for (int v = 0; v < Width; ++v) columns[v] = from[word * Width + v];
       };
-      add_panel<Rows, Width>(product, first, shape.triangular, shape.words, read,
-                             totals + strip * Width);
+      add_panel<Rows, Width, Pull>(product, first, shape.triangular, shape.words, read,
+                                   totals + strip * Width, Pull ? pull + start : nullptr);
     }
   }
 }
 
 // totals += |F x|^2. The odd rows go first, where a triangle's are shortest.
-template <int Width, class Product>
+template <int Width, bool Pull = false, class Product>
 FK_INLINE void add_squared_norms(const Product& product, const ProductShape& shape,
                                  const Vec<typename Product::Word>* x,
-                                 Vec<typename Product::Real>* totals, Prefetcher& ahead) {
+                                 Vec<typename Product::Real>* totals, Prefetcher& ahead,
+                                 Vec<typename Product::Real>* pull = nullptr) {
   const int64_t odd = shape.factor_rows % kPanel;
-  constexpr decltype(&add_panels<1, Width, Product>) short_panels[] = {
-      add_panels<1, Width, Product>, add_panels<2, Width, Product>, add_panels<3, Width, Product>,
-      add_panels<4, Width, Product>, add_panels<5, Width, Product>};
-  if (odd) short_panels[odd - 1](product, 0, odd, shape, x, totals, ahead);
-  add_panels<kPanel, Width>(product, odd, shape.factor_rows, shape, x, totals, ahead);
+  constexpr decltype(&add_panels<1, Width, Pull, Product>) short_panels[] = {
+      add_panels<1, Width, Pull, Product>, add_panels<2, Width, Pull, Product>,
+      add_panels<3, Width, Pull, Product>, add_panels<4, Width, Pull, Product>,
+      add_panels<5, Width, Pull, Product>};
+  if (odd) short_panels[odd - 1](product, 0, odd, shape, x, totals, ahead, pull);
+  add_panels<kPanel, Width, Pull>(product, odd, shape.factor_rows, shape, x, totals, ahead, pull);
 }
 
 }  // namespace

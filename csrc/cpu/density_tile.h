@@ -59,6 +59,36 @@ class Tile {
   V poison(int64_t vector) const { return poison_[vector]; }
 
   void log_densities(int64_t cell, V* out) {
+    measure(cell, out, [&](ProductShape shape, const T* diagonal, V* diagonal_terms) {
+      if (int16_norms(cell, shape, diagonal, diagonal_terms, out)) return;
+      if (shape.triangular && p_.dims >= kPanel) {
+        centre_in_last_panel(product(cell), out);
+        shape.factor_rows -= kPanel;
+      } else {
+        centre_all(diagonal, diagonal_terms);
+      }
+      add_squared_norms<Width>(product(cell), shape, centred_, out, ahead_);
+    });
+  }
+
+  // The log-densities, and in `pulls` the inverse covariance times each centred row, as strips.
+  void pull(int64_t cell, V* pulls, V* out) {
+    measure(cell, out, [&](ProductShape shape, const T* diagonal, V* diagonal_terms) {
+      centre_all(diagonal, diagonal_terms);
+      for (int64_t i = 0; i < strips_ * strip_size_; ++i) pulls[i] = V{};
+      add_squared_norms<Width, true>(product(cell), shape, centred_, out, ahead_, pulls);
+      for (int64_t at = 0; diagonal && at < strips_ * strip_size_; at += strip_size_) {
+        for (int64_t i = 0; i < strip_size_; ++i) {
+          pulls[at + i] = mul_add(splat<V>(diagonal[i / Width]), centred_[at + i], -pulls[at + i]);
+        }
+      }
+    });
+  }
+
+ private:
+  // `add_norms` adds |F x|^2 to `out` and, for a low-rank cell, fills in the diagonal terms.
+  template <class AddNorms>
+  FK_INLINE void measure(int64_t cell, V* out, const AddNorms& add_norms) {
     const T log_norm = static_cast<const T*>(p_.log_norms)[cell];
     if (log_norm == -infinity<T>() || p_.dims == 0) {
       for (int64_t v = 0; v < vectors(); ++v) out[v] = log_norm + poison_[v];
@@ -67,20 +97,21 @@ class Tile {
     const int32_t rank = p_.rank(cell);
     const bool triangular = rank == kTriangular;
     const T* diagonal = triangular ? nullptr : static_cast<const T*>(p_.diagonals) + cell * p_.dims;
-    const ProductShape shape = {triangular ? p_.dims : rank, triangular, p_.dims, strips_};
     V diagonal_terms[kMaxVectors];
     split_mean(cell);
     for (int64_t v = 0; v < vectors(); ++v) out[v] = V{};
-    if (!int16_norms(cell, shape, diagonal, diagonal_terms, out)) {
-      float_norms(cell, shape, diagonal, diagonal_terms, out);
-    }
+    add_norms({triangular ? p_.dims : rank, triangular, p_.dims, strips_}, diagonal,
+              diagonal_terms);
     for (int64_t v = 0; v < vectors(); ++v) {
       const V distance = triangular ? out[v] : diagonal_terms[v] - out[v];
       out[v] = mul_add(distance, splat<V>(-0.5), log_norm + poison_[v]);
     }
   }
 
- private:
+  FloatProduct<T> product(int64_t cell) const {
+    return {static_cast<const T*>(p_.factors) + cell * p_.factor_rows * p_.dims, p_.dims};
+  }
+
   // What rounding a float64 mean to T drops is subtracted in a second step.
   FK_INLINE void split_mean(int64_t cell) {
     const auto split = [&](const auto* __restrict mean) {
@@ -135,18 +166,10 @@ class Tile {
     }
   }
 
-  void float_norms(int64_t cell, ProductShape shape, const T* diagonal, V* diagonal_terms, V* out) {
-    const T* factor = static_cast<const T*>(p_.factors) + cell * p_.factor_rows * p_.dims;
-    const FloatProduct<T> product = {factor, p_.dims};
-    if (shape.triangular && p_.dims >= kPanel) {
-      centre_in_last_panel(product, out);
-      shape.factor_rows -= kPanel;
-    } else {
-      for (int64_t strip = 0; strip < strips_; ++strip) {
-        centre(strip, diagonal, centred_ + strip * strip_size_, diagonal_terms + strip * Width);
-      }
+  void centre_all(const T* diagonal, V* diagonal_terms) const {
+    for (int64_t strip = 0; strip < strips_; ++strip) {
+      centre(strip, diagonal, centred_ + strip * strip_size_, diagonal_terms + strip * Width);
     }
-    add_squared_norms<Width>(product, shape, centred_, out, ahead_);
   }
 
   // False if this cell has no 16-bit factor.

@@ -7,14 +7,58 @@
 namespace fk::glue {
 namespace {
 
-void run_on_cpu(const DensityParams& p, const Tensor&) {
+void check_ranks(const DensityParams& p) {
   for (int64_t cell = 0; p.ranks && cell < p.cells(); ++cell) {
     if (!p.valid_rank(p.ranks[cell])) {
       reject("ranks", "0 to " + std::to_string(p.factor_rows) + ", or -1 if factors are square",
              std::to_string(p.ranks[cell]) + " for cell " + std::to_string(cell));
     }
   }
+}
+
+void run_on_cpu(const DensityParams& p, const Tensor&) {
+  check_ranks(p);
   FK_DISPATCH(density)(p, torch_threads());
+}
+
+// The gradients are those of the exact function, so no cell is fast.
+void differentiate(DensityParams p, const cpu::DensityGradients& gradients) {
+  check_ranks(p);
+  p.fast = nullptr;
+  if (p.rows > 0) FK_DISPATCH(density_backward)(p, gradients, torch_threads());
+}
+
+MatrixView incoming(const Tensor& grad, const char* name, int64_t rows) {
+  check_shape(grad, name, {rows});
+  return {grad.const_data_ptr(), check_real(grad, name), grad.stride(0), 0};
+}
+
+Tensor log_density_backward(Tensor grad, Tensor features, Tensor means, Tensor factors,
+                            Tensor log_norms, Tensor, std::optional<Tensor> ranks,
+                            std::optional<Tensor> diagonals, std::optional<Tensor> fast) {
+  DensityParams p = describe_cells(features, means, factors, log_norms, ranks, diagonals, fast);
+  if (p.cells() == 0) reject("means", "at least one cell", "none");
+  check_shape(grad, "grad", {p.rows, p.cells()});
+  Tensor result = allocate(features, {p.rows, p.dims}, p.dtype);
+  const MatrixView of_cells = matrix_view(grad, check_real(grad, "grad"));
+  differentiate(p, {of_cells, {}, {}, result.mutable_data_ptr(), nullptr});
+  return result;
+}
+
+std::tuple<Tensor, Tensor> score_backward(
+    Tensor grad, Tensor grad_gap, Tensor features, std::optional<Tensor> probs, int64_t domain,
+    bool need_features, Tensor means, Tensor factors, Tensor log_norms, Tensor log_priors,
+    std::optional<Tensor> ranks, std::optional<Tensor> diagonals, std::optional<Tensor> fast) {
+  DensityParams p = describe_cells(features, means, factors, log_norms, ranks, diagonals, fast);
+  describe_score(p, features, probs, log_priors, domain);
+  Tensor of_features = allocate(features, {p.rows, need_features ? p.dims : 0}, p.dtype);
+  Tensor of_probs = allocate(features, {p.rows, p.classes}, p.dtype);
+  differentiate(p, {{},
+                    incoming(grad, "grad", p.rows),
+                    incoming(grad_gap, "grad_gap", p.rows),
+                    need_features ? of_features.mutable_data_ptr() : nullptr,
+                    of_probs.mutable_data_ptr()});
+  return {of_features, of_probs};
 }
 
 }  // namespace
@@ -27,11 +71,21 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fairkernels, m) {
       "fair_score(Tensor features, Tensor? probs, Tensor means, Tensor factors, Tensor log_norms, "
       "Tensor log_priors, Tensor? ranks=None, Tensor? diagonals=None, Tensor? fast=None, "
       "int domain=0) -> (Tensor, Tensor)");
+  m.def(
+      "_gaussian_log_density_backward(Tensor grad, Tensor features, Tensor means, Tensor factors, "
+      "Tensor log_norms, Tensor log_priors, Tensor? ranks, Tensor? diagonals, Tensor? fast) "
+      "-> Tensor");
+  m.def(
+      "_fair_score_backward(Tensor grad, Tensor grad_gap, Tensor features, Tensor? probs, "
+      "int domain, bool need_features, Tensor means, Tensor factors, Tensor log_norms, "
+      "Tensor log_priors, Tensor? ranks, Tensor? diagonals, Tensor? fast) -> (Tensor, Tensor)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fairkernels, CPU, m) {
   m.impl("gaussian_log_density", TORCH_BOX(&gaussian_log_density<run_on_cpu>));
   m.impl("fair_score", TORCH_BOX(&fair_score<run_on_cpu>));
+  m.impl("_gaussian_log_density_backward", TORCH_BOX(&log_density_backward));
+  m.impl("_fair_score_backward", TORCH_BOX(&score_backward));
 }
 
 }  // namespace fk::glue

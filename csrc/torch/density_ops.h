@@ -52,6 +52,21 @@ inline DensityParams describe_cells(const Tensor& features, Tensor& means, Tenso
   return p;
 }
 
+inline void describe_score(DensityParams& p, const Tensor& features,
+                           const std::optional<Tensor>& probs, Tensor& log_priors, int64_t domain) {
+  if (p.cells() == 0) reject("means", "at least one cell", "none");
+  p.log_priors = parameter(log_priors, "log_priors", features, p.dtype, {p.classes, p.groups});
+  if (probs) {
+    check_device(*probs, "probs", features);
+    check_shape(*probs, "probs", {p.rows, p.classes});
+    p.probs = matrix_view(*probs, check_real(*probs, "probs"));
+  }
+  if (domain != 0 && domain != 1) {
+    reject("domain", "0 (log) or 1 (density)", std::to_string(domain));
+  }
+  p.domain = Domain(domain);
+}
+
 template <RunDensity Run>
 Tensor gaussian_log_density(Tensor features, Tensor means, Tensor factors, Tensor log_norms,
                             std::optional<Tensor> ranks, std::optional<Tensor> diagonals,
@@ -69,17 +84,7 @@ std::tuple<Tensor, Tensor> fair_score(Tensor features, std::optional<Tensor> pro
                                       std::optional<Tensor> ranks, std::optional<Tensor> diagonals,
                                       std::optional<Tensor> fast, int64_t domain) {
   DensityParams p = describe_cells(features, means, factors, log_norms, ranks, diagonals, fast);
-  if (p.cells() == 0) reject("means", "at least one cell", "shape " + shape_text(means.sizes()));
-  p.log_priors = parameter(log_priors, "log_priors", features, p.dtype, {p.classes, p.groups});
-  if (probs) {
-    check_device(*probs, "probs", features);
-    check_shape(*probs, "probs", {p.rows, p.classes});
-    p.probs = matrix_view(*probs, check_real(*probs, "probs"));
-  }
-  if (domain != 0 && domain != 1) {
-    reject("domain", "0 (log) or 1 (density)", std::to_string(domain));
-  }
-  p.domain = Domain(domain);
+  describe_score(p, features, probs, log_priors, domain);
   Tensor log_density = allocate(features, {p.rows}, p.dtype);
   Tensor gap = allocate(features, {p.rows}, p.dtype);
   p.log_density = log_density.mutable_data_ptr();

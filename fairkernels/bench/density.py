@@ -195,7 +195,9 @@ def run(
         if libraries and not features.is_cuda:
             scorers["scikit-learn"] = rivals.scikit_learn(mixture)
         calls = {name: partial(scorer, features, probs) for name, scorer in scorers.items()}
-        entries = compare(calls, _error_meter(shape, density, features, probs), device, seconds_each)
+        entries = compare(
+            calls, _error_meter(shape, density, features, probs), device, seconds_each
+        )
 
     ranks = density.cells.ranks
     forms = [ops.TRIANGULAR] * shape.cells if ranks is None else ranks.flatten().tolist()

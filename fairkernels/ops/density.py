@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairkernels.ops import density_gradients, reference  # noqa: F401 (defines the backward ops)
+from fairkernels.ops import density_gradients, reference  # noqa: F401 (registers itself)
 from fairkernels.ops.cells import LOG_DOMAIN, Cells
 from fairkernels.ops.library import LIBRARY, call, register_gradient, register_reference
 
@@ -77,14 +77,14 @@ def _reference_fair_score(
 
 def _log_density_backward(args: tuple[Any, ...], grads: tuple[Tensor, ...]) -> tuple[Tensor]:
     features, *parameters = args
-    backward = torch.ops.fairkernels._gaussian_log_density_backward
-    return (backward(*grads, features, *_without_priors(*parameters)),)
+    backward = torch.ops.fairkernels._gaussian_log_density_backward.default
+    return (call(backward, grads[0].flatten(1), features, *_without_priors(*parameters)),)
 
 
 def _fair_score_backward(args: tuple[Any, ...], grads: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
     features, probs, *cells, domain = args
-    backward = torch.ops.fairkernels._fair_score_backward
-    return backward(*grads, features, probs, domain, features.requires_grad, *cells)
+    backward = torch.ops.fairkernels._fair_score_backward.default
+    return call(backward, *grads, features, probs, domain, features.requires_grad, *cells)
 
 
 register_reference("gaussian_log_density", _reference_log_density)

@@ -1,4 +1,4 @@
-"""Backward passes of the density ops. They are ops too, so a compiled graph keeps their chunks."""
+"""The density ops' backward ops in plain torch, for every device but the CPU, which has kernels."""
 
 from collections.abc import Callable
 
@@ -9,16 +9,11 @@ from fairkernels.ops import reference
 from fairkernels.ops.cells import DENSITY_DOMAIN, Cells
 from fairkernels.ops.library import LIBRARY, register_gradient
 
-_CELLS = (
-    "Tensor means, Tensor factors, Tensor log_norms, Tensor log_priors, "
-    "Tensor? ranks, Tensor? diagonals, Tensor? fast"
-)
-
 
 def _features_gradient(grad: Tensor, features: Tensor, *parameters: Tensor) -> Tensor:
     """-sum over cells of grad * inverse covariance @ (row - mean)."""
     cells = Cells(*parameters)
-    weights = grad.flatten(1).T[:, :, None]
+    weights = grad.T[:, :, None]
     result = cells.factors.new_zeros(features.shape)
     for part, which, block in reference.blocks(len(features), cells):
         weighted = block.centre(features[part]).mul_(weights[which, part])
@@ -26,7 +21,7 @@ def _features_gradient(grad: Tensor, features: Tensor, *parameters: Tensor) -> T
         if block.diagonals is not None:
             pulled.mul_(block.signs).addcmul_(weighted, block.diagonals)
         result[part] -= pulled.sum(0) if len(pulled) > 1 else pulled[0]
-    return result.to(features.dtype)
+    return result.masked_fill_(~features.isfinite().all(1, keepdim=True), torch.nan)
 
 
 def _terms_gradient(
@@ -66,7 +61,7 @@ def _terms_gradient(
         in_class = (log_shares - log_probs[:, :, None]).exp().where(~joint.isneginf(), 0)
         grad += grad_log_probs[:, :, None] * in_class
         grad -= grad_log_probs.sum(1)[:, None, None] * log_shares.exp()
-    return grad, grad_probs
+    return grad.flatten(1), grad_probs
 
 
 def _score_gradient(
@@ -79,8 +74,9 @@ def _score_gradient(
     *parameters: Tensor,
 ) -> tuple[Tensor, Tensor]:
     cells = Cells(*parameters)
-    grad_features = features.new_empty(features.shape if need_features else (0,))
-    grad_probs = cells.factors.new_empty(len(features), len(cells.log_norms))
+    grad_features, grad_probs = _fake_score_gradient(
+        grad_log_density, grad_gap, features, probs, domain, need_features, *parameters
+    )
     for part in reference.chunks(len(features), cells.log_norms.numel(), at_least=1024):
         log_densities = torch.ops.fairkernels.gaussian_log_density(
             features[part], *cells[:3], *cells[4:]
@@ -95,7 +91,7 @@ def _score_gradient(
 
 
 def _fake_features_gradient(grad: Tensor, features: Tensor, *parameters: Tensor) -> Tensor:
-    return features.new_empty(features.shape)
+    return Cells(*parameters).factors.new_empty(features.shape)
 
 
 def _fake_score_gradient(
@@ -109,18 +105,12 @@ def _fake_score_gradient(
 ) -> tuple[Tensor, Tensor]:
     cells = Cells(*parameters)
     return (
-        features.new_empty(features.shape if need_features else (0,)),
+        cells.factors.new_empty(features.shape[0], features.shape[1] if need_features else 0),
         cells.factors.new_empty(features.shape[0], cells.log_norms.shape[0]),
     )
 
 
-def _define(
-    name: str,
-    arguments: str,
-    returns: str,
-    kernel: Callable[..., object],
-    fake: Callable[..., object],
-) -> None:
+def _register(name: str, kernel: Callable[..., object], fake: Callable[..., object]) -> None:
     def refuse(*_: object) -> tuple[()]:
         raise NotImplementedError("the density ops have no second derivative")
 
@@ -128,23 +118,10 @@ def _define(
         with torch.autocast(args[0].device.type, enabled=False):
             return kernel(*args)
 
-    LIBRARY.define(f"{name}({arguments}, {_CELLS}) -> {returns}")
     LIBRARY.impl(name, without_autocast, "CompositeExplicitAutograd")
     torch.library.register_fake(f"fairkernels::{name}", fake, lib=LIBRARY)
     register_gradient(name, ("grad", "grad_gap", "features", "probs"), refuse)
 
 
-_define(
-    "_gaussian_log_density_backward",
-    "Tensor grad, Tensor features",
-    "Tensor",
-    _features_gradient,
-    _fake_features_gradient,
-)
-_define(
-    "_fair_score_backward",
-    "Tensor grad, Tensor grad_gap, Tensor features, Tensor? probs, int domain, bool need_features",
-    "(Tensor, Tensor)",
-    _score_gradient,
-    _fake_score_gradient,
-)
+_register("_gaussian_log_density_backward", _features_gradient, _fake_features_gradient)
+_register("_fair_score_backward", _score_gradient, _fake_score_gradient)

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from fairkernels import ops
-from fairkernels.ops import library
-from tests.ops.cases import make_cells, make_probs, make_rows, on
+from fairkernels.ops import library, reference
+from tests.ops.cases import assert_within, in_float64, make_cells, make_probs, make_rows, on
 
 raw = torch.ops.fairkernels
 FORMS = [None, [-1, 2, 0, -1, 1, -1], [2, 2, 1, 0, 2, 1]]
@@ -46,6 +46,49 @@ def test_gradients_are_finite_for_thin_classes_and_certain_probabilities(anywher
         grads = torch.autograd.grad(terms, inputs, [torch.ones_like(term) for term in terms])
         assert all(grad.isfinite().all() for grad in grads)
         assert grads[0].abs().sum() > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("domain", [0, 1])
+@pytest.mark.parametrize(
+    ("rows", "dims", "groups", "ranks"),
+    [
+        (1, 3, 2, None),
+        (3, 150, 3, None),  # threads share the cells
+        (203, 19, 3, [-1, 7, 0, 1, -1, 13]),
+        (20, 64, 1100, [2] * 2200),  # too many cells to keep their pulls
+    ],
+)
+def test_gradients_are_autograds_on_plain_formulas(
+    device, dtype, domain, rows, dims, groups, ranks
+):
+    cells, covariances = make_cells(dims, 2, groups, ranks=ranks, dtype=dtype)
+    normal = torch.distributions.MultivariateNormal(
+        cells.means, torch.tensor(covariances).unflatten(0, (2, groups)), validate_args=False
+    )
+    weights = make_rows(rows, 2 + 2 * groups, torch.float64, seed=3)
+    placed = on(device, cells)
+
+    def ours(x, p):
+        x, p = x.to(device, dtype), None if p is None else p.to(device, dtype)
+        return *ops.fair_score(x, p, placed, domain), ops.gaussian_log_density(x, placed)
+
+    def plain(x, p):
+        log_densities = normal.log_prob(x[:, None, None])
+        return *reference.score_terms(log_densities, p, in_float64(cells), domain), log_densities
+
+    def gradients(function, with_probs):
+        x, p = make_rows(rows, dims).double(), make_probs(rows, 2).double()
+        inputs = [x.requires_grad_(), *([p.requires_grad_()] if with_probs else [])]
+        log_density, gap, each = function(x, p if with_probs else None)
+        outputs = torch.column_stack([log_density, gap, each.flatten(1) / groups]).cpu()
+        return torch.autograd.grad((outputs * weights).sum(), inputs)
+
+    tolerance = 5e-4 if dtype == torch.float32 else 1e-9
+    for with_probs in (False, True):
+        pairs = zip(gradients(ours, with_probs), gradients(plain, with_probs), strict=True)
+        for actual, expected in pairs:
+            assert_within(actual, expected, tolerance * (1 + expected.abs().amax(1, keepdim=True)))
 
 
 @pytest.mark.parametrize("name", ["means", "factors", "log_norms", "log_priors", "diagonals"])
@@ -109,11 +152,18 @@ def test_compiles_once_for_any_row_count(anywhere):
 def test_devices_without_a_kernel_get_the_same_results(ranks):
     features, probs, cells = sample("cpu", ranks, rows=2500)
     fallback = torch._C.DispatchKey.CompositeExplicitAutograd
+    grad = make_rows(2500, 6, torch.float64, seed=3)
     with torch.no_grad():
         for op, args in (
             (raw.gaussian_log_density.default, (features, *cells[:3], *cells[4:])),
             (raw.fair_score.default, (features, probs, *cells)),
             (raw.fair_score.default, (features, None, *cells, 1)),
+            (raw._gaussian_log_density_backward.default, (grad, features, *cells)),
+            *(
+                (raw._fair_score_backward.default, (*grad.T[:2], features, p, domain, True, *cells))
+                for p in (probs, None)
+                for domain in (0, 1)
+            ),
         ):
             torch.testing.assert_close(op._op_dk(fallback, *args), op(*args))
 

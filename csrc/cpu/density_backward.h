@@ -1,0 +1,183 @@
+// Gradients of the two ops. A cell's pull on a row is its inverse covariance times (row - mean),
+// and the features' gradient is minus a weighted sum of the pulls.
+#pragma once
+
+#include "cpu/density.h"
+#include "cpu/density_forward.h"
+
+namespace fk::cpu {
+namespace {
+
+template <class V>
+FK_INLINE V exp_any(V x) {
+  const V tail = exp_nonpositive(smaller(x, -x));
+  return x > V{} ? splat<V>(1) / tail : tail;
+}
+
+// One thread's backward pass. Per-cell arrays hold `vectors` entries a cell.
+template <class T, int Width>
+class TileGradient {
+  using V = Vec<T>;
+  using RowTile = Tile<T, Width>;
+  static constexpr int kMaxVectors = RowTile::kMaxVectors;
+
+ public:
+  // The score's weights are known only after all cells. Pulls that are not kept until then are
+  // computed in a second pass.
+  TileGradient(const DensityParams& p, const DensityGradients& g, int64_t vectors, bool keep)
+      : p_(p),
+        g_(g),
+        vectors_(vectors),
+        keep_(keep),
+        weights_(p.cells() * vectors),
+        pulls_(g.features ? (keep ? p.cells() : 1) * p.dims * vectors : 0),
+        total_(g.features ? p.dims * vectors : 0) {}
+
+  void measure(RowTile& tile, int64_t cell) const {
+    if (!is_fitted<T>(p_, cell)) return;
+    if (keep_) {
+      tile.pull(cell, pull_of(cell), &weights_[cell * vectors_]);
+    } else if (!g_.of_cells.data) {
+      tile.log_densities(cell, &weights_[cell * vectors_]);
+    }
+  }
+
+  void finish(RowTile& tile, int64_t first, int64_t count) const {
+    if (!g_.of_cells.data) weigh_by_score(tile, first, count);
+    if (!g_.features) return;
+    const int64_t dims = p_.dims, strips = tile.vectors() / Width;
+    V* __restrict total = total_.data();
+    for (int64_t i = 0; i < dims * tile.vectors(); ++i) total[i] = V{};
+    for (int64_t cell = 0; cell < p_.cells(); ++cell) {
+      if (!is_fitted<T>(p_, cell)) continue;
+      V given[kMaxVectors];
+      if (!keep_) tile.pull(cell, pull_of(cell), given);
+      if (g_.of_cells.data) load_column(g_.of_cells, first, count, cell, given);
+      const V* weights = g_.of_cells.data ? given : &weights_[cell * vectors_];
+      const V* pull = pull_of(cell);
+      for (int64_t strip = 0; strip < strips; ++strip) {
+        for (int64_t at = strip * dims * Width; at < (strip + 1) * dims * Width; at += Width) {
+          for (int v = 0; v < Width; ++v) {
+            total[at + v] = mul_add(-weights[strip * Width + v], pull[at + v], total[at + v]);
+          }
+        }
+      }
+    }
+    constexpr int64_t kRows = RowTile::kStripRows;
+    for (int64_t row = 0; row < count; ++row) {
+      const T* from = reinterpret_cast<T*>(total) + row / kRows * dims * kRows + row % kRows;
+      T* to = static_cast<T*>(g_.features) + (first + row) * dims;
+      const T poison = tile.poison(row / kLanes<T>)[row % kLanes<T>];
+      for (int64_t j = 0; j < dims; ++j) to[j] = from[j * kRows] + poison;
+    }
+  }
+
+ private:
+  V* pull_of(int64_t cell) const { return &pulls_[keep_ ? cell * p_.dims * vectors_ : 0]; }
+
+  // Replaces each log-density in weights_ by the loss's derivative by it.
+  void weigh_by_score(const RowTile& tile, int64_t first, int64_t count) const {
+    const auto source = [&](int64_t cell, V* out) {
+      memcpy(out, &weights_[cell * vectors_], tile.vectors() * sizeof(V));
+    };
+    V log_density[kMaxVectors], gap[kMaxVectors];
+    V of_log_density[kMaxVectors] = {}, of_gap[kMaxVectors] = {}, probs[kMaxVectors] = {};
+    score_tile(p_, tile, first, count, source, log_density, gap);
+    load_column(g_.of_log_density, first, count, 0, of_log_density);
+    load_column(g_.of_gap, first, count, 0, of_gap);
+    for (int64_t c = 0; c < p_.classes; ++c) {
+      if (p_.probs.data) load_column(p_.probs, first, count, c, probs);
+      V of_probs[kMaxVectors];
+      for (int64_t v = 0; v < tile.vectors(); ++v) {
+        of_probs[v] =
+            weigh_class(c, v, log_density[v], gap[v], of_log_density[v], of_gap[v], probs[v]);
+      }
+      T* to = static_cast<T*>(g_.probs) + first * p_.classes + c;
+      const T* from = reinterpret_cast<T*>(of_probs);
+      for (int64_t row = 0; row < count; ++row) to[row * p_.classes] = from[row];
+    }
+  }
+
+  // Returns the derivative by the class's probability.
+  V weigh_class(int64_t c, int64_t v, V log_density, V gap, V of_log_density, V of_gap,
+                V probability) const {
+    const bool own_posterior = !p_.probs.data;
+    const T* log_priors = static_cast<const T*>(p_.log_priors);
+    const int64_t begin = c * p_.groups, end = begin + p_.groups;
+    RowScore<V> alone;
+    for (int64_t cell = begin; cell < end; ++cell) {
+      if (is_fitted<T>(p_, cell)) alone.add_cell(weights_[cell * vectors_ + v], log_priors[cell]);
+    }
+    const V log_mass = alone.in_class.log(), spread = alone.spread();
+    V of_probability, of_high, of_low, of_log_probability, of_all_log_probabilities;
+    if (p_.domain == Domain::Density) {
+      const V log_probability = own_posterior ? log_mass - log_density : log_any(probability);
+      const V log_gap = gap > -infinity<V>() ? gap : infinity<V>();  // no gap: no gradient
+      of_probability = of_gap * exp_any(alone.log_spread() - log_gap);
+      of_high = of_gap * exp_any(log_probability + alone.highest - log_gap);
+      of_low = of_high * exp_nonpositive(-spread);
+      of_log_probability = of_gap * exp_any(log_probability + alone.log_spread() - log_gap);
+      of_all_log_probabilities = gap > -infinity<V>() ? of_gap : V{};
+    } else {
+      if (own_posterior) probability = exp_any(log_mass - log_density);
+      of_probability = of_gap * spread;
+      of_high = of_low = of_gap * probability;
+      of_log_probability = of_high * spread;
+      of_all_log_probabilities = of_gap * gap;
+    }
+    const V poison = log_density == log_density ? V{} : log_density;
+    of_high = spread > V{} ? of_high : V{};
+    of_low = spread > V{} ? of_low : V{};
+    for (int64_t cell = begin; cell < end; ++cell) {
+      if (!is_fitted<T>(p_, cell)) continue;
+      const V value = weights_[cell * vectors_ + v], joint = value + log_priors[cell];
+      const V share = exp_nonpositive(joint - log_density);
+      V weight = of_log_density * share + poison;
+      if (own_posterior) {
+        weight += of_log_probability * exp_nonpositive(joint - log_mass);
+        weight -= of_all_log_probabilities * share;
+      }
+      // Of tied cells, the first takes the gradient.
+      weight += value == alone.highest ? of_high : V{};
+      weight -= value == alone.lowest ? of_low : V{};
+      of_high = value == alone.highest ? V{} : of_high;
+      of_low = value == alone.lowest ? V{} : of_low;
+      weights_[cell * vectors_ + v] = weight;
+    }
+    return of_probability + poison;
+  }
+
+  const DensityParams& p_;
+  const DensityGradients& g_;
+  const int64_t vectors_;
+  const bool keep_;
+  const Scratch<V> weights_, pulls_, total_;
+};
+
+template <class T, int Width>
+void backward(const DensityParams& p, const DensityGradients& g, const Threads& threads) {
+  using RowTile = Tile<T, Width>;
+  using Gradient = TileGradient<T, Width>;
+  constexpr int64_t kKeptBytes = 8 << 20;
+  const int64_t fitting = kKeptBytes / (p.cells() * (p.dims + 1) * Width * kVectorBytes);
+  const Schedule<T, Width> schedule(p, threads, larger<int64_t>(1, smaller<int64_t>(fitting, 4)));
+  const bool keep = g.features && fitting > 0 && (!g.of_cells.data || schedule.by_cells());
+  if (schedule.by_cells()) {
+    const Gradient shared(p, g, schedule.vectors(), keep);
+    schedule.for_cells([&](RowTile& tile, int64_t cell) { shared.measure(tile, cell); });
+    return schedule.for_tiles([&] {
+      return
+          [&](RowTile& tile, int64_t first, int64_t count) { shared.finish(tile, first, count); };
+    });
+  }
+  schedule.for_tiles([&] {
+    return [&, own = Gradient(p, g, schedule.vectors(), keep)](RowTile& tile, int64_t first,
+                                                               int64_t count) {
+      for (int64_t cell = 0; cell < p.cells(); ++cell) own.measure(tile, cell);
+      own.finish(tile, first, count);
+    };
+  });
+}
+
+}  // namespace
+}  // namespace fk::cpu

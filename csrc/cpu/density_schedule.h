@@ -1,0 +1,91 @@
+// Shares the tiles of a call out among threads or, when rows are few, the cells of its one tile.
+#pragma once
+
+#include "cpu/density_tile.h"
+#include "cpu/dispatch.h"
+
+namespace fk::cpu {
+namespace {
+
+template <class T, int Width>
+class Schedule {
+ public:
+  using RowTile = Tile<T, Width>;
+
+  Schedule(const DensityParams& p, const Threads& threads, int64_t most_strips = kMaxStrips)
+      : p_(p), threads_(threads), int16_(p, threads) {
+    const int64_t all = ceil_div(p.rows, RowTile::kStripRows);
+    workers_ = int(smaller<double>(threads.count, 1 + work(all) / kWorkPerThread));
+    by_cells_ = all < 2 * workers_ && all <= most_strips && workers_ > 1 && p.cells() > 1;
+    strips_ = by_cells_ ? all : smaller(smaller(cached(), most_strips), ceil_div(all, workers_));
+  }
+
+  bool by_cells() const { return by_cells_; }
+  int64_t vectors() const { return strips_ * Width; }
+
+  // Each thread calls start() once, then what that returns as body(tile, first row, row count).
+  template <class Start>
+  void for_tiles(const Start& start) const {
+    const int64_t tile_rows = strips_ * RowTile::kStripRows;
+    const int64_t tiles = ceil_div(p_.rows, tile_rows);
+    const int64_t batch = larger<int64_t>(1, smaller<int64_t>(64, tiles / (32 * workers_)));
+    Tickets tickets;
+    threads_.run(int(smaller<int64_t>(workers_, tiles)), [&](int) {
+      RowTile tile(p_, int16_, strips_);
+      const auto body = start();
+      for (int64_t first; (first = tickets.take() * batch * tile_rows) < p_.rows;) {
+        const int64_t last = smaller(p_.rows, first + batch * tile_rows);
+        for (; first < last; first += tile_rows) {
+          const int64_t count = smaller(tile_rows, last - first);
+          tile.load(first, count);
+          tile.prefetch(first + count, smaller(tile_rows, last - first - count));
+          body(tile, first, count);
+        }
+      }
+    });
+  }
+
+  // Calls body(tile, cell) for every cell, each thread on a tile of all rows. Needs by_cells().
+  template <class Body>
+  void for_cells(const Body& body) const {
+    const int64_t batch = ceil_div(p_.cells(), 8 * workers_);
+    Tickets tickets;
+    threads_.run(int(smaller<int64_t>(workers_, p_.cells())), [&](int) {
+      RowTile tile(p_, int16_, strips_);
+      tile.load(0, p_.rows);
+      for (int64_t first; (first = tickets.take() * batch) < p_.cells();) {
+        const int64_t last = smaller(first + batch, p_.cells());
+        for (int64_t cell = first; cell < last; ++cell) body(tile, cell);
+      }
+    });
+  }
+
+ private:
+  // Waking a thread costs about as much as this many vector multiply-adds.
+  static constexpr double kWorkPerThread = 40'000;
+
+  double work(int64_t strips) const {
+    double per_vector = 0;
+    for (int64_t cell = 0; cell < p_.cells(); ++cell) {
+      const double rows = p_.rank(cell) == kTriangular ? p_.dims / 2 : p_.rank(cell);
+      per_vector += (rows + 4) * p_.dims + 40;
+    }
+    return per_vector * strips * Width;
+  }
+
+  // Enough strips to amortise reading the factors, and few enough to stay in cache.
+  int64_t cached() const {
+    const int64_t strip_bytes = larger<int64_t>(p_.dims, 1) * Width * kVectorBytes;
+    return larger(ceil_div(64, RowTile::kStripRows), (192 << 10) / strip_bytes);
+  }
+
+  const DensityParams& p_;
+  const Threads& threads_;
+  const Int16Factors int16_;
+  int workers_;
+  bool by_cells_;
+  int64_t strips_;
+};
+
+}  // namespace
+}  // namespace fk::cpu
