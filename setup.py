@@ -123,10 +123,12 @@ def cuda_architectures(nvcc: str) -> list[str]:
 
 def plan_cuda(plan: Plan, torch: Path, nvcc: str) -> None:
     architectures = cuda_architectures(nvcc)
-    command = [nvcc, "-std=c++20", "-O3", f"-I{CSRC}", "--threads=0"]
+    command = [nvcc, "-std=c++20", "-O3", "--fmad=false", f"-I{CSRC}", "--threads=0"]
     command += ["-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra"]
-    command += [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
-    command += [f"-gencode=arch=compute_{architectures[-1]},code=compute_{architectures[-1]}"]
+    for arch in architectures:
+        # PTX serves only later cards, so sm_90's is what sm_100 and sm_110 run.
+        ptx = f",compute_{arch}" if arch in ("90", architectures[-1]) else ""
+        command += [f"-gencode=arch=compute_{arch},code=[sm_{arch}{ptx}]"]
     if WERROR:
         command += ["-Werror=all-warnings", "-Xcompiler=-Werror", "-Xptxas=-warn-spills"]
     objects = [plan.compile(source, command) for source in sorted(CSRC.glob("cuda/*.cu"))]
@@ -147,9 +149,6 @@ def plan_module(plan: Plan, name: str) -> None:
 
 
 class NinjaBuild(build_ext):
-    def libraries_built(self) -> list[str]:
-        return [CPU_LIBRARY, *([CUDA_LIBRARY] if find_nvcc() else [])]
-
     def build_extension(self, ext: Extension) -> None:
         torch = find_torch()
         if torch is None:
@@ -167,22 +166,18 @@ class NinjaBuild(build_ext):
         jobs = ["-j", os.environ["MAX_JOBS"]] if "MAX_JOBS" in os.environ else []
         subprocess.run(["ninja", "-C", str(folder), *jobs], check=True)
 
-        module.parent.mkdir(parents=True, exist_ok=True)
-        (module.parent / CUDA_LIBRARY).unlink(missing_ok=True)  # an earlier build may have left it
-        self.place([module.name, *self.libraries_built()], folder, module.parent)
+        # The checkout gets a copy too: it shadows the installed package for Python started there.
+        built = [module.name, CPU_LIBRARY, *([CUDA_LIBRARY] if nvcc else [])]
+        for target in (module.parent, CSRC.with_name("fairkernels")):
+            target.mkdir(parents=True, exist_ok=True)
+            for name in built:  # by renaming, as overwriting a loaded library crashes its process
+                draft = shutil.copy2(folder / name, target / f"{name}.{os.getpid()}")
+                os.replace(draft, target / name)
+        if not nvcc:
+            (module.parent / CUDA_LIBRARY).unlink(missing_ok=True)  # left by an earlier build
 
     def copy_extensions_to_source(self) -> None:
-        module = Path(self.get_ext_fullpath(self.extensions[0].name))
-        built = Path(self.build_lib) / "fairkernels"
-        self.place([module.name, *self.libraries_built()], built, module.parent)
-
-    @staticmethod
-    def place(names: list[str], source: Path, target: Path) -> None:
-        """Copies by renaming, since overwriting a loaded library crashes its process."""
-        for name in names:
-            Path(shutil.copy2(source / name, target / f"{name}.{os.getpid()}")).replace(
-                target / name
-            )
+        """build_extension has done this."""
 
 
 setup(
