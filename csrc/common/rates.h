@@ -87,10 +87,13 @@ FK_INLINE auto visit_column(const ColumnView& column, Visitor visitor) {
   }
 }
 
+FK_INLINE int32_t slot_of_valid(int32_t label, int32_t group) {
+  return int32_t(uint32_t(group) * kRateColumns + smaller(uint32_t(label), uint32_t(kUnlabelled)));
+}
+
 FK_INLINE int32_t slot_of(int32_t label, int32_t group, int32_t num_groups) {
   const bool valid = (uint32_t(group) < uint32_t(num_groups)) & (uint32_t(label) + 1 < 3);
-  const uint32_t column = smaller(uint32_t(label), uint32_t(kUnlabelled));
-  return valid ? int32_t(uint32_t(group) * kRateColumns + column) : num_groups * kRateColumns;
+  return valid ? slot_of_valid(label, group) : num_groups * kRateColumns;
 }
 
 template <class T>
@@ -98,22 +101,76 @@ FK_INLINE bool valid_weight(T weight) {
   return (weight >= T(0)) & (weight < infinity<T>());
 }
 
-// The three functions below take a float, a double or a compiler vector, and keep NaN.
+// The functions below take a float, a double or a compiler vector, and keep NaN.
 template <class V>
 FK_INLINE V hard_decision(V logit) {
   return logit > V{} ? splat<V>(1) : (logit <= V{} ? V{} : logit);
 }
 
 template <class V>
+FK_INLINE V clamp(V x, V low, V high) {
+#if defined(__AVX2__) && !defined(__CUDACC__)  // GCC would compare and blend
+  if constexpr (sizeof(V) == 32 && sizeof(ScalarOf<V>) == 4) {
+    return _mm256_max_ps(low, _mm256_min_ps(high, x));
+  }
+#endif
+  return larger(low, smaller(high, x));
+}
+
+// exp(x) = power * exp(rest), where |rest| <= ln(2) / 2, and `power` is a power of two, or else 0
+// or infinite.
+template <class V>
+struct SplitExp {
+  using T = ScalarOf<V>;
+  V power, rest;
+
+  FK_INLINE static SplitExp of(V x) {
+    using F = FloatFormat<T>;
+    constexpr double kLn2 = 0.6931471805599453;
+    x = clamp(x, splat<V>(T(-F::kBias * kLn2)), splat<V>(T((F::kBias + 1) * kLn2)));
+    const V rounder = splat<V>(F::kRounder + F::kBias);
+    const V shifted = mul_add(x, splat<V>(T(1 / kLn2)), rounder);
+    const V n = shifted - rounder;
+    return {bit_cast<V>(bit_cast<typename Lanes<V>::Bits>(shifted) << F::kFractionBits),
+            mul_add(n, splat<V>(-F::kLn2Low), mul_add(n, splat<V>(-F::kLn2High), x))};
+  }
+
+  struct Ratio {
+    V top, bottom;
+  };
+
+  // Pade's approximant of exp(rest). A sigmoid divides anyway, so it is half a polynomial's work.
+  FK_INLINE Ratio ratio() const {
+    const V square = rest * rest;
+    V even = splat<V>(T(1.0 / 10)), odd = splat<V>(T(1.0 / 120));
+    if constexpr (sizeof(T) == 8) {
+      even = mul_add(square, splat<V>(1.0 / 665280), splat<V>(1.0 / 792));
+      even = mul_add(square, even, splat<V>(5.0 / 44));
+      odd = mul_add(square, splat<V>(1.0 / 15840), splat<V>(1.0 / 66));
+    }
+    even = mul_add(square, even, splat<V>(1));
+    odd = mul_add(square, odd, splat<V>(0.5));
+    return {mul_add(rest, odd, even), mul_add(-rest, odd, even)};
+  }
+
+  // 1 / (1 + exp(x)).
+  FK_INLINE V falling_sigmoid() const {
+    const Ratio r = ratio();
+    return r.bottom / mul_add(power, r.top, r.bottom);
+  }
+};
+
+template <class V>
 FK_INLINE V sigmoid(V x) {
-  const V one = splat<V>(1), tail = exp_nonpositive(smaller(x, -x));
-  return (x > V{} ? one : (x <= V{} ? tail : x)) / (one + tail);
+  return SplitExp<V>::of(-x).falling_sigmoid();
 }
 
 template <class V>
 FK_INLINE V sigmoid_slope(V x) {
-  const V tail = exp_nonpositive(smaller(x, -x)), sum = splat<V>(1) + tail;
-  return (x == x ? tail : x) / (sum * sum);
+  const SplitExp<V> tail = SplitExp<V>::of(smaller(x, -x));
+  const auto r = tail.ratio();
+  const V sum = mul_add(tail.power, r.top, r.bottom);
+  return tail.power * (r.top * r.bottom) / (sum * sum);
 }
 
 }  // namespace fk

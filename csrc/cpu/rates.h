@@ -5,6 +5,10 @@
 
 namespace fk::cpu {
 
+FK_INLINE int64_t element_bytes(DType dtype) {
+  return visit_column({nullptr, dtype, 0}, [](const auto* data) { return sizeof(*data); });
+}
+
 // Each row's slot, which the forward pass can keep so that the backward pass need not read the
 // labels and the groups again. No data: nothing is kept.
 struct KeptSlots {

@@ -35,26 +35,34 @@ void write_narrow(const float* values, int count, DType dtype, uint16_t* __restr
   for (; i < count; ++i) to[i] = half_bits(values[i]);
 }
 
+template <class To, class From>
+FK_INLINE Vec<To> load_as(const From* from) {
+  Vec<From, kLanes<To> * sizeof(From)> values;
+  memcpy(&values, from, sizeof(values));
+  return __builtin_convertvector(values, Vec<To>);
+}
+
 // `table` has an entry for the invalid slot too.
 template <class T>
 void differentiate(const RatesParams& p, const T* table, Block<T>& block) {
   using V = Vec<T>;
-  alignas(64) T gradients[kBlockRows];
-  const int n = block.padded;
+  const bool in_place = p.logits.dtype == block.kDType && block.count == block.padded;
+  T* gradients = in_place ? static_cast<T*>(p.grad_logits) + block.first : block.values;
+  const T* logits = block.logits;
+  const bool weighted = p.weights.data;
   const int32_t invalid = p.slots();
-  for (int i = 0; i < n; ++i) gradients[i] = table[block.slots[i]];
-  if (p.weights.data) {
-    for (int i = 0; i < n; ++i) gradients[i] *= T(block.weights[i]);
-  }
   const V scale = splat<V>(T(p.inverse_temperature));
-  const Lookahead logits(p.logits, block.first), labels(p.labels, block.first),
-      groups(p.groups, block.first);
-  for (int i = 0; i < n; i += kLanes<T>) {
-    logits.fetch(i), labels.fetch(i), groups.fetch(i);
-    store(gradients + i, load<V>(gradients + i) * sigmoid_slope(load<V>(block.logits + i) * scale));
+  const Lookahead ahead(p, block.first);
+  for (int i = 0, n = block.padded; i < n; i += kLanes<T>) {
+    if (i % kStepRows == 0) ahead.fetch(i);
+    V gradient{};
+    for (int lane = 0; lane < kLanes<T>; ++lane) gradient[lane] = table[block.slots[i + lane]];
+    if (weighted) gradient *= load_as<T>(block.weights + i);
+    gradient *= sigmoid_slope(load<V>(logits + i) * scale);
+    const auto slots = load_as<typename Lanes<T>::Bits>(block.slots + i);
+    store(gradients + i, slots == invalid ? V{} : gradient);
   }
-  for (int i = 0; i < n; ++i) gradients[i] = block.slots[i] == invalid ? T(0) : gradients[i];
-
+  if (in_place) return;
   if constexpr (std::is_same_v<T, float>) {
     if (p.logits.dtype != DType::F32) {
       uint16_t* to = static_cast<uint16_t*>(p.grad_logits) + block.first;

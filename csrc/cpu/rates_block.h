@@ -7,7 +7,7 @@
 namespace fk::cpu {
 namespace {
 
-constexpr int kBlockRows = 256;
+constexpr int kBlockRows = 512, kStepRows = kLanes<float> < 8 ? 8 : kLanes<float>;
 
 template <class Source>
 FK_INLINE void convert_ids(const Source* from, int64_t stride, int count, int32_t* __restrict to) {
@@ -15,16 +15,23 @@ FK_INLINE void convert_ids(const Source* from, int64_t stride, int count, int32_
     for (int i = 0; i < count; ++i) to[i] = as_id(from[i * stride]);
     return;
   }
+  int done = 0;
+#ifdef __AVX2__
   if constexpr (std::is_same_v<Source, int64_t>) {
     // One test of the whole block is much cheaper than 64-bit comparisons row by row.
-    uint64_t bits = 0;
-    for (int i = 0; i < count; ++i) {
-      bits |= uint64_t(from[i]) + 1;
-      to[i] = int32_t(from[i]);
+    using Wide = Vec<uint64_t, 32>;
+    Wide bits{};
+#pragma GCC unroll 4
+    for (; done + 8 <= count; done += 8) {
+      const Wide low = load<Wide>(from + done), high = load<Wide>(from + done + 4);
+      bits |= (low + 1) | (high + 1);
+      const __m256 halves = _mm256_shuffle_ps(__m256(low), __m256(high), 0b10'00'10'00);
+      store(to + done, _mm256_permute4x64_pd(__m256d(halves), 0b11'01'10'00));
     }
-    if (bits >> 31 == 0) return;
+    if ((bits[0] | bits[1] | bits[2] | bits[3]) >> 31) done = 0;
   }
-  for (int i = 0; i < count; ++i) to[i] = as_id(from[i]);
+#endif
+  for (int i = done; i < count; ++i) to[i] = as_id(from[i]);
 }
 
 void read_ids(const ColumnView& column, int64_t first, int count, int32_t* to) {
@@ -33,42 +40,56 @@ void read_ids(const ColumnView& column, int64_t first, int count, int32_t* to) {
   });
 }
 
-// Asks for a contiguous column's next block a little at a time, while this one is worked on.
-struct Lookahead {
-  static constexpr int kRowsAtOnce = 8;
-  uintptr_t address = 0;
-  int64_t row_bytes = 0;
+// Asks for a later block of each contiguous column, a step at a time, while this one is worked on.
+class Lookahead {
+ public:
+  Lookahead(const RatesParams& p, int64_t first)
+      : streams_{{p.logits, first}, {p.labels, first}, {p.groups, first}} {}
 
-  Lookahead(const ColumnView& column, int64_t first) {
-    if (!column.data || column.stride != 1) return;
-    row_bytes = visit_column(column, [](const auto* data) { return int64_t{sizeof(*data)}; });
-    address = uintptr_t(column.data) + (first + 2 * kBlockRows) * row_bytes;
-  }
   FK_INLINE void fetch(int row) const {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + row * row_bytes));
+    for (const Stream& stream : streams_) {
+      for (int i = 0; i < kStepRows; i += 8) {
+        __builtin_prefetch(reinterpret_cast<const void*>(stream.address + (row + i) * stream.step));
+      }
+    }
   }
+
+ private:
+  struct Stream {
+    uintptr_t address = uintptr_t(this), step = 0;
+
+    Stream(const ColumnView& column, int64_t first) {
+      if (!column.data || column.stride != 1) return;
+      step = element_bytes(column.dtype);
+      address = uintptr_t(column.data) + (first + 2 * kBlockRows) * step;
+    }
+  };
+  Stream streams_[3];
 };
 
-// T is the arithmetic. Rows past `count`, up to a multiple of kPadding, are invalid and zero.
+// T is the arithmetic. Rows past `count`, up to a multiple of kStepRows, are invalid and zero.
 template <class T>
 struct Block {
-  static constexpr int kPadding = 16;
+  static constexpr DType kDType = sizeof(T) == 4 ? DType::F32 : DType::F64;
   alignas(64) int32_t slots[kBlockRows];
-  alignas(64) T logits[kBlockRows];
+  alignas(64) T values[kBlockRows];
   alignas(64) double weights[kBlockRows];
+  const T* logits;  // the input itself where it can be, or else `values`
   int64_t first;
-  int count, padded;
+  int count, padded, invalid_rows;
 
   void read(const RatesParams& p, int64_t from, int64_t end, const ColumnView& known_slots) {
     first = from;
     count = int(smaller<int64_t>(end - from, kBlockRows));
-    padded = int(ceil_div(count, kPadding)) * kPadding;
-    read_reals(p.logits, logits);
+    padded = int(ceil_div(count, kStepRows)) * kStepRows;
+    const bool in_place = p.logits.dtype == kDType && p.logits.stride == 1 && count == padded;
+    logits = in_place ? static_cast<const T*>(p.logits.data) + first : values;
+    if (!in_place) read_reals(p.logits, values);
     if (p.weights.data) read_reals(p.weights, weights);
     known_slots.data ? read_known_slots(p, known_slots) : find_slots(p);
     for (int i = count; i < padded; ++i) {
       slots[i] = p.slots();
-      weights[i] = logits[i] = 0;
+      weights[i] = values[i] = 0;
     }
   }
 
@@ -86,16 +107,29 @@ struct Block {
 
   void find_slots(const RatesParams& p) {
     const int32_t n = count, num_groups = p.num_groups, invalid = p.slots();
-    read_ids(p.groups, first, n, slots);
+    alignas(64) int32_t labels[kBlockRows], groups[kBlockRows];
+    read_ids(p.groups, first, n, groups);
     if (p.labels.data) {
-      alignas(64) int32_t labels[kBlockRows];
       read_ids(p.labels, first, n, labels);
-      for (int i = 0; i < n; ++i) slots[i] = slot_of(labels[i], slots[i], num_groups);
     } else {
-      for (int i = 0; i < n; ++i) slots[i] = slot_of(-1, slots[i], num_groups);
+      for (int i = 0; i < n; ++i) labels[i] = -1;
     }
-    if (!p.weights.data) return;
-    for (int i = 0; i < n; ++i) slots[i] = valid_weight(weights[i]) ? slots[i] : invalid;
+    uint32_t last_group = 0, last_label = 0, bad_weights = 0;
+    for (int i = 0; i < n; ++i) {
+      last_group = larger(last_group, uint32_t(groups[i]));
+      last_label = larger(last_label, uint32_t(labels[i]) + 1);
+      slots[i] = slot_of_valid(labels[i], groups[i]);
+    }
+    if (p.weights.data) {
+      for (int i = 0; i < n; ++i) bad_weights += !valid_weight(weights[i]);
+    }
+    invalid_rows = 0;
+    if (slot_of(last_label - 1, last_group, num_groups) != invalid && !bad_weights) return;
+    for (int i = 0; i < n; ++i) {
+      const bool bad_weight = bad_weights && !valid_weight(weights[i]);
+      slots[i] = bad_weight ? invalid : slot_of(labels[i], groups[i], num_groups);
+      invalid_rows += slots[i] == invalid;
+    }
   }
 };
 

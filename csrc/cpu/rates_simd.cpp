@@ -22,25 +22,29 @@ struct SmallTable {
 template <class T>
 void decide(const RatesParams& p, Block<T>& block) {
   using V = Vec<T>;
-  const V scale = splat<V>(T(p.inverse_temperature));
-  const auto map = [&](auto function) {
-    for (int i = 0, n = block.padded; i < n; i += kLanes<T>) {
-      store(block.logits + i, function(load<V>(block.logits + i)));
-    }
-  };
-  if (p.hard) return map([](V logit) { return hard_decision(logit); });
-  map([scale](V logit) { return sigmoid(logit * scale); });
+  const T* logits = block.logits;
+  const int vectors = block.padded / kLanes<T>;
+  const auto logit = [&](int i) { return load<V>(logits + i * kLanes<T>); };
+  const auto write = [&](int i, V decision) { store(block.values + i * kLanes<T>, decision); };
+  if (p.hard) {
+    for (int i = 0; i < vectors; ++i) write(i, hard_decision(logit(i)));
+    return;
+  }
+  // In two passes, as short chains of dependent steps overlap better than a long one.
+  const V scale = splat<V>(T(-p.inverse_temperature));
+  SplitExp<V> splits[kBlockRows / kLanes<T>];
+  for (int i = 0; i < vectors; ++i) splits[i] = SplitExp<V>::of(logit(i) * scale);
+  for (int i = 0; i < vectors; ++i) write(i, splits[i].falling_sigmoid());
 }
 
 template <bool Weighted, class T>
 void add_block(const RatesParams& p, const Block<T>& block, SmallTable& table) {
-  const Lookahead logits(p.logits, block.first), labels(p.labels, block.first),
-      groups(p.groups, block.first);
-  for (int first = 0, n = block.padded; first < n; first += Lookahead::kRowsAtOnce) {
-    logits.fetch(first), labels.fetch(first), groups.fetch(first);
-#pragma GCC unroll 8
-    for (int i = 0; i < Lookahead::kRowsAtOnce; ++i) {
-      SmallTable::Entry row = {double(block.logits[first + i]), 1.0};
+  const Lookahead ahead(p, block.first);
+  for (int first = 0, n = block.padded; first < n; first += kStepRows) {
+    ahead.fetch(first);
+#pragma GCC unroll 16
+    for (int i = 0; i < kStepRows; ++i) {
+      SmallTable::Entry row = {double(block.values[first + i]), 1.0};
       if constexpr (Weighted) row *= block.weights[first + i];
       table.entries[block.slots[first + i]][i % SmallTable::kCopies] += row;
     }
@@ -53,7 +57,7 @@ void add_block(const RatesParams& p, const Block<T>& block, Table table) {
     const int32_t slot = block.slots[i];
     if (slot == invalid) continue;
     const double weight = Weighted ? block.weights[i] : 1.0;
-    table.sums[slot] += weight * block.logits[i];
+    table.sums[slot] += weight * block.values[i];
     table.counts[slot] += weight;
   }
 }
@@ -82,11 +86,9 @@ int64_t add_rows(const RatesParams& p, KeptSlots kept, int64_t begin, int64_t en
   int64_t invalid_rows = 0;
   for (int64_t first = begin; first < end; first += kBlockRows) {
     block.read(p, first, end, {});
-    int32_t found = 0;
-    for (int i = 0, n = block.count, slot = p.slots(); i < n; ++i) found += block.slots[i] == slot;
-    invalid_rows += found;
-    if (kept.data) keep(block.slots, first, block.count, kept);
+    invalid_rows += block.invalid_rows;
     decide(p, block);
+    if (kept.data) keep(block.slots, first, block.count, kept);
     p.weights.data ? add_block<true>(p, block, table) : add_block<false>(p, block, table);
   }
   return invalid_rows;

@@ -1,6 +1,8 @@
 // Schemas of the rates ops, and their CPU kernels.
 #include "cpu/rates.h"
 
+#include <sys/mman.h>
+
 #include <memory>
 
 #include "torch/rates_ops.h"
@@ -9,99 +11,156 @@
 namespace fk::glue {
 namespace {
 
-void forward_on_cpu(const RatesParams& p, const Tensor&) {
-  FK_DISPATCH(rates)(p, {}, torch_threads());
+// Faulting in a large new tensor 4 KB at a time takes longer than computing its values.
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 2 << 20;
+  const uintptr_t first = (uintptr_t(data) + kPage - 1) & ~(kPage - 1);
+  const uintptr_t last = (uintptr_t(data) + bytes) & ~(kPage - 1);
+  if (last >= first + 2 * kPage)
+    madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
 }
 
-void backward_on_cpu(const RatesParams& p, const Tensor&) {
-  FK_DISPATCH(rates_backward)(p, {}, 1.0, torch_threads());
+void tally(const RatesParams& p, cpu::KeptSlots kept) {
+  if (kept.data) prefer_huge_pages(kept.data, p.rows * cpu::element_bytes(kept.dtype));
+  for (double* table : {p.sums, p.counts}) prefer_huge_pages(table, p.slots() * sizeof(double));
+  FK_DISPATCH(rates)(p, kept, torch_threads());
 }
 
-// Sums and counts that never leave the op.
-struct Tally {
-  std::unique_ptr<double[]> memory;
-  double *sums, *counts;
-  int64_t invalid;
+void differentiate(const RatesParams& p, cpu::KeptSlots kept, double scale) {
+  prefer_huge_pages(p.grad_logits, p.rows * cpu::element_bytes(p.logits.dtype));
+  FK_DISPATCH(rates_backward)(p, kept, scale, torch_threads());
+}
 
-  Tally(RatesParams p, cpu::KeptSlots kept) : memory(new double[2 * p.slots()]) {
-    p.sums = sums = memory.get();
-    p.counts = counts = sums + p.slots();
-    p.invalid = &invalid;
-    FK_DISPATCH(rates)(p, kept, torch_threads());
-  }
+void forward_on_cpu(const RatesParams& p, const Tensor&) { tally(p, {}); }
+void backward_on_cpu(const RatesParams& p, const Tensor&) { differentiate(p, {}, 1); }
 
-  bool has(RateColumn column, int32_t slots) const {
-    for (int32_t slot = column; slot < slots; slot += kRateColumns) {
-      if (counts[slot] > 0) return true;
-    }
-    return false;
-  }
+// The private ops below serve eager code on the CPU. At training sizes a call costs more than its
+// arithmetic, so each does in one call what would take several.
+
+enum Reading : int64_t { kAsGiven, kMinusOneIsNegative, kInvalid };
+
+struct Checked {
+  Reading reading;
+  std::optional<Tensor> slots;
 };
 
-// A whole penalty in one call, since at training sizes the calls cost more than the arithmetic.
-// Returns the penalty (NaN if a row is invalid), its slopes by the sums, and each row's slot.
-std::tuple<Tensor, Tensor, Tensor> fused_penalty(Tensor logits, std::optional<Tensor> labels,
-                                                 Tensor groups, int64_t num_groups,
-                                                 std::optional<Tensor> weights, double temperature,
-                                                 int64_t classes, int64_t criterion, int64_t form,
-                                                 double damping, bool has_unlabelled) {
+Checked checked_tally(RatesParams p, const Tensor& logits, bool has_unlabelled, bool keep_slots) {
+  Checked result{kAsGiven, {}};
+  cpu::KeptSlots kept{};
+  if (keep_slots) {
+    kept.dtype = p.slots() <= UINT8_MAX   ? DType::U8
+                 : p.slots() <= INT16_MAX ? DType::I16
+                                          : DType::I32;
+    result.slots = allocate(logits, {p.rows}, kept.dtype);
+    kept.data = result.slots->mutable_data_ptr();
+  }
+  int64_t invalid;
+  p.invalid = &invalid;
+  tally(p, kept);
+  const auto has = [&](RateColumn column) {
+    for (int32_t slot = column; slot < p.slots(); slot += kRateColumns) {
+      if (p.counts[slot] > 0) return true;
+    }
+    return false;
+  };
+  if (invalid) {
+    result.reading = kInvalid;
+  } else if (!has_unlabelled && has(kUnlabelled)) {
+    result.reading = has(kNegatives) ? kInvalid : kMinusOneIsNegative;
+  }
+  return result;
+}
+
+double* doubles(const Tensor& table) { return static_cast<double*>(table.mutable_data_ptr()); }
+
+// Sums, counts, each row's slot, and the Reading.
+std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t> eager_rates(
+    Tensor logits, std::optional<Tensor> labels, Tensor groups, int64_t num_groups,
+    std::optional<Tensor> weights, double temperature, bool has_unlabelled, bool keep_slots,
+    bool hard) {
+  RatesParams p = describe_rows(logits, labels, groups, num_groups, weights, temperature);
+  Tensor sums = allocate(logits, {num_groups, kRateColumns}, DType::F64);
+  Tensor counts = allocate(logits, {num_groups, kRateColumns}, DType::F64);
+  p.hard = hard;
+  p.sums = doubles(sums);
+  p.counts = doubles(counts);
+  const Checked checked = checked_tally(p, logits, has_unlabelled, keep_slots);
+  return {sums, counts, checked.slots, checked.reading};
+}
+
+// The penalty, its slopes by the sums, each row's slot, and the Reading.
+std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t> eager_penalty(
+    Tensor logits, std::optional<Tensor> labels, Tensor groups, int64_t num_groups,
+    std::optional<Tensor> weights, double temperature, bool has_unlabelled, bool keep_slots,
+    int64_t classes, int64_t criterion, int64_t form, double damping) {
   RatesParams p = describe_rows(logits, labels, groups, num_groups, weights, temperature);
   if (classes < 1 || num_groups % classes) {
     reject("classes", "a divisor of num_groups", std::to_string(classes));
   }
-  const DType slot_dtype = p.slots() <= UINT8_MAX   ? DType::U8
-                           : p.slots() <= INT16_MAX ? DType::I16
-                                                    : DType::I32;
-  Tensor slots = allocate(logits, {p.rows}, slot_dtype);
-  const Tally tally(p, {slots.mutable_data_ptr(), slot_dtype});
-
-  std::optional<Tally> unweighted;
-  if (weights && damping > 0) {
-    p.weights = {};
-    p.hard = true;
-    unweighted.emplace(p, cpu::KeptSlots{});
+  const bool count_rows = weights && damping > 0;
+  const int64_t size = p.slots(), tables = count_rows ? 3 : 2;
+  const std::unique_ptr<double[]> memory(new double[tables * size]);
+  double* const rows = &memory[(tables - 1) * size];
+  p.sums = &memory[0];
+  if (count_rows) {
+    RatesParams unweighted = p;
+    unweighted.weights = {};
+    unweighted.hard = true;
+    unweighted.counts = rows;
+    checked_tally(unweighted, logits, true, false);
   }
-  const bool minus_one_is_a_class = !has_unlabelled && tally.has(kUnlabelled, p.slots());
-  const cpu::PenaltyParams last_step{.groups = num_groups / classes,
-                                     .classes = classes,
-                                     .sums = tally.sums,
-                                     .counts = tally.counts,
-                                     .rows = unweighted ? unweighted->counts : tally.counts,
-                                     .criterion = cpu::Criterion(criterion),
-                                     .form = cpu::Form(form),
-                                     .damping = damping,
-                                     .negatives = minus_one_is_a_class ? kUnlabelled : kNegatives};
-  Tensor slopes = allocate(logits, {num_groups, kRateColumns}, DType::F64);
-  double value = cpu::rate_penalty(last_step, static_cast<double*>(slopes.mutable_data_ptr()));
-  if (tally.invalid || (minus_one_is_a_class && tally.has(kNegatives, p.slots()))) value = NAN;
+  p.counts = &memory[size];
+  const Checked checked = checked_tally(p, logits, has_unlabelled, keep_slots);
 
+  Tensor slopes = allocate(logits, {num_groups, kRateColumns}, DType::F64);
+  prefer_huge_pages(doubles(slopes), size * sizeof(double));
+  const double value = cpu::rate_penalty(
+      {.groups = num_groups / classes,
+       .classes = classes,
+       .sums = p.sums,
+       .counts = p.counts,
+       .rows = rows,
+       .criterion = cpu::Criterion(criterion),
+       .form = cpu::Form(form),
+       .damping = damping,
+       .negatives = checked.reading == kMinusOneIsNegative ? kUnlabelled : kNegatives},
+      doubles(slopes));
   const bool wide = p.logits.dtype == DType::F64;
   Tensor penalty = allocate(logits, {}, wide ? DType::F64 : DType::F32);
   if (wide) {
-    *static_cast<double*>(penalty.mutable_data_ptr()) = value;
+    *doubles(penalty) = value;
   } else {
     *static_cast<float*>(penalty.mutable_data_ptr()) = float(value);
   }
-  return {penalty, slopes, slots};
+  return {penalty, slopes, checked.slots, checked.reading};
 }
 
-Tensor fused_penalty_backward(Tensor grad, Tensor slopes, Tensor slots, Tensor logits,
-                              std::optional<Tensor> weights, double temperature) {
-  RatesParams p =
-      describe_logits(logits, check_table(slopes, "slopes", logits), weights, temperature);
-  check_shape(grad, "grad", {});
-  const double scale = load_real<double>(grad.const_data_ptr(), check_real(grad, "grad"), 0);
+// `grad` is that of the penalty, or without `slopes` that of the sums.
+Tensor eager_backward(Tensor grad, std::optional<Tensor> slopes, Tensor slots, Tensor logits,
+                      std::optional<Tensor> weights, double temperature) {
+  double scale = 1;
+  if (slopes) {
+    check_shape(grad, "grad", {});
+    scale = load_real<double>(grad.const_data_ptr(), check_real(grad, "grad"), 0);
+  }
+  Tensor& table = slopes ? *slopes : grad;
+  RatesParams p = describe_logits(logits, check_table(table, "grad", logits), weights, temperature);
   contiguous_data(slots);
-  const ColumnView kept = row_values(slots, "slots", logits, check_id_dtype);
+  const DType slot_dtype = row_values(slots, "slots", logits, check_id_dtype).dtype;
   Tensor grad_logits = allocate(logits, {p.rows}, p.logits.dtype);
-  p.grad_sums = static_cast<const double*>(slopes.const_data_ptr());
+  p.grad_sums = static_cast<const double*>(table.const_data_ptr());
   p.grad_logits = grad_logits.mutable_data_ptr();
-  FK_DISPATCH(rates_backward)(p, {const_cast<void*>(kept.data), kept.dtype}, scale,
-                              torch_threads());
+  differentiate(p, {slots.mutable_data_ptr(), slot_dtype}, scale);
   return grad_logits;
 }
 
 }  // namespace
+
+#define FK_EAGER_ROWS                                                               \
+  "Tensor logits, Tensor? labels, Tensor groups, int num_groups, Tensor? weights, " \
+  "float temperature, bool has_unlabelled, bool keep_slots"
 
 STABLE_TORCH_LIBRARY_FRAGMENT(fairkernels, m) {
   m.def(
@@ -110,20 +169,20 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fairkernels, m) {
   m.def(
       "soft_rates_backward(Tensor grad_sums, Tensor logits, Tensor? labels, Tensor groups, "
       "Tensor? weights=None, float temperature=1.0) -> Tensor");
+  m.def("_eager_rates(" FK_EAGER_ROWS ", bool hard) -> (Tensor, Tensor, Tensor?, int)");
+  m.def("_eager_penalty(" FK_EAGER_ROWS
+        ", int classes, int criterion, int form, float damping) -> (Tensor, Tensor, Tensor?, int)");
   m.def(
-      "_fused_penalty(Tensor logits, Tensor? labels, Tensor groups, int num_groups, "
-      "Tensor? weights, float temperature, int classes, int criterion, int form, float damping, "
-      "bool has_unlabelled) -> (Tensor, Tensor, Tensor)");
-  m.def(
-      "_fused_penalty_backward(Tensor grad, Tensor slopes, Tensor slots, Tensor logits, "
-      "Tensor? weights, float temperature) -> Tensor");
+      "_eager_backward(Tensor grad, Tensor? slopes, Tensor slots, Tensor logits, Tensor? weights, "
+      "float temperature) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(fairkernels, CPU, m) {
   m.impl("soft_rates", TORCH_BOX(&soft_rates<forward_on_cpu>));
   m.impl("soft_rates_backward", TORCH_BOX(&soft_rates_backward<backward_on_cpu>));
-  m.impl("_fused_penalty", TORCH_BOX(&fused_penalty));
-  m.impl("_fused_penalty_backward", TORCH_BOX(&fused_penalty_backward));
+  m.impl("_eager_rates", TORCH_BOX(&eager_rates));
+  m.impl("_eager_penalty", TORCH_BOX(&eager_penalty));
+  m.impl("_eager_backward", TORCH_BOX(&eager_backward));
 }
 
 }  // namespace fk::glue

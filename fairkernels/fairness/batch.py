@@ -1,22 +1,32 @@
 """One batch's arguments as tensors, and its tally: the checked way to the rates op."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from fairkernels.fairness.labels import Coding, column_beside, readings
 from fairkernels.inputs.arrays import as_column
 from fairkernels.inputs.limits import MAX_INTERSECTIONS, check_limit
-from fairkernels.ops import rates as rates_ops
 from fairkernels.ops import rates_reference
+from fairkernels.ops.rates import soft_rates
+from fairkernels.ops.rates_eager import Rows, eager_rates
+
+_Result = TypeVar("_Result")
+
+
+def _is_transformed() -> bool:
+    """Under torch.func or forward-mode differentiation, which only the reference supports."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def is_traced(logits: Tensor) -> bool:
-    """Whether values must not be read back: under compilation, graph capture or torch.func."""
+    """Whether values must not be read back, as under compilation or graph capture."""
     return (
         torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
+        or _is_transformed()
         or (logits.is_cuda and torch.cuda.is_current_stream_capturing())
     )
 
@@ -57,31 +67,46 @@ class Batch(NamedTuple):
         if self.weights is not None:
             check_weights(self.weights, "weights")
 
-    def tally(self, hard: bool = False) -> tuple[Tensor, Tensor]:
-        """Sums and counts. An invalid row raises, or in a trace makes every entry NaN."""
+    def is_eager_on_cpu(self) -> bool:
+        learned_weights = self.weights is not None and self.weights.requires_grad
+        return self.logits.is_cpu and not learned_weights and not is_traced(self.logits)
+
+    def first_valid(self, compute: Callable[..., _Result | None], option: Any) -> _Result:
+        """`compute` on the first reading of the labels under which every row is valid."""
         logits, y, groups, num_groups, weights, temperature, coding = self
-        rest = groups, num_groups, weights, temperature, hard
-        if is_traced(logits):
-            # torch.func cannot transform a custom op's Python gradient.
-            transformed = torch._C._are_functorch_transforms_active()
-            op = rates_reference.soft_rates if transformed else rates_ops.soft_rates
-            labels, _ = next(readings(y, coding, logits, traced=True))
-            sums, counts, invalid = op(logits, labels, *rest)
-            spoiled = torch.where(invalid > 0, torch.nan, 1.0)
-            return sums * spoiled, counts * spoiled
         for labels, has_unlabelled in readings(y, coding, logits):
-            sums, counts, invalid = rates_ops.soft_rates(logits, labels, *rest)
-            if invalid.item():
-                continue
-            if has_unlabelled:
-                return sums, counts
-            zeros, _, minus_ones = counts.sum(0).tolist()
-            if not minus_ones:
-                return sums, counts
-            if not zeros:
-                return sums.flip(1), counts.flip(1)
+            rows = labels, groups, num_groups, weights, temperature
+            result = compute(logits, rows, has_unlabelled, option)
+            if result is not None:
+                return result
         self.check()
         raise ValueError("y: changed while it was being read")
+
+    def tally(self, hard: bool = False) -> tuple[Tensor, Tensor]:
+        """Sums and counts. An invalid row raises, or in a trace makes every entry NaN."""
+        if self.is_eager_on_cpu():
+            return self.first_valid(eager_rates, hard)
+        if not is_traced(self.logits):
+            return self.first_valid(_rates_on_any_device, hard)
+        logits, y, groups, num_groups, weights, temperature, coding = self
+        op = rates_reference.soft_rates if _is_transformed() else soft_rates
+        labels, _ = next(readings(y, coding, logits, traced=True))
+        sums, counts, invalid = op(logits, labels, groups, num_groups, weights, temperature, hard)
+        spoiled = torch.where(invalid > 0, torch.nan, 1.0)
+        return sums * spoiled, counts * spoiled
+
+
+def _rates_on_any_device(
+    logits: Tensor, rows: Rows, has_unlabelled: bool, hard: bool
+) -> tuple[Tensor, Tensor] | None:
+    """What `eager_rates` does, for one read from the device."""
+    sums, counts, invalid = soft_rates(logits, *rows, hard)
+    if has_unlabelled:
+        return None if invalid.item() else (sums, counts)
+    zeros, _, minus_ones, refused = torch.cat([counts.detach().sum(0), invalid[None]]).tolist()
+    if refused or (zeros and minus_ones):
+        return None
+    return (sums.flip(1), counts.flip(1)) if minus_ones else (sums, counts)
 
 
 def make_batch(

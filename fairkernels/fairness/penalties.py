@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from fairkernels.fairness.batch import Batch, check_ids, check_num_groups, is_traced, make_batch
-from fairkernels.fairness.labels import UNLABELED_CODE, Coding, column_beside, readings
+from fairkernels.fairness.labels import UNLABELED_CODE, Coding, column_beside
 from fairkernels.fairness.ranks import add_over_ranks
 from fairkernels.inputs.arrays import as_tensor
-from fairkernels.ops.rates import Penalty, fused_penalty, penalty_of_table
-from fairkernels.ops.rates_reference import Criterion, Form
+from fairkernels.ops.rates_eager import eager_penalty
+from fairkernels.ops.rates_reference import Criterion, Form, Penalty, penalty_of_table
 
 _FORMS = {form.name.lower(): form.value for form in Form}
 _EQUALIZED_ODDS, _EQUAL_OPPORTUNITY, _DEMOGRAPHIC_PARITY = (each.value for each in Criterion)
@@ -100,9 +100,8 @@ def _penalty(
 
     if process_group is None:
         batch = read(logits, *rows, coding)
-        value = _try_fused(batch, penalty)
-        if value is not None:
-            return value
+        if batch.is_eager_on_cpu():
+            return batch.first_valid(eager_penalty, penalty)
         sums, counts, sizes = _tables(batch, penalty)
     else:
         check_num_groups(rows[2])
@@ -112,19 +111,6 @@ def _penalty(
         )
     value = penalty_of_table(sums, counts, sizes, penalty)
     return value if logits.dtype == torch.float64 else value.float()
-
-
-def _try_fused(batch: Batch, penalty: Penalty) -> Tensor | None:
-    """None where the fused op does not apply, or finds NaN, which the other route explains."""
-    logits, y, groups, num_groups, weights, temperature, coding = batch
-    if not logits.is_cpu or is_traced(logits) or (weights is not None and weights.requires_grad):
-        return None
-    for labels, has_unlabelled in readings(y, coding, logits):
-        rows = labels, groups, num_groups, weights, temperature
-        value = fused_penalty(logits, rows, penalty, has_unlabelled)
-        if value.item() >= 0:
-            return value
-    return None
 
 
 def _tables(batch: Batch, penalty: Penalty) -> tuple[Tensor, Tensor, Tensor]:

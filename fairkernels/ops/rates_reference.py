@@ -1,6 +1,7 @@
 """The rates ops in plain torch: the definition that the kernels are tested against."""
 
 import enum
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +23,18 @@ class Form(enum.IntEnum):
     ABSOLUTE = 0
     SQUARED = 1
     RANGE = 2
+
+
+class Penalty(NamedTuple):
+    """A penalty's last step: the mean over `classes`, whose ids are `group * classes + class`.
+
+    Each group's deviation from the overall rate is trusted by rows / (rows + damping).
+    """
+
+    classes: int
+    criterion: int
+    form: int
+    damping: float
 
 
 def row_slots(
@@ -94,29 +107,26 @@ def soft_rates_backward(
     return gradient.to(logits.dtype)
 
 
-def compared_columns(table: Tensor, criterion: int) -> Tensor:
-    """The columns of a (G, ..., 3) table whose rates `criterion` compares."""
-    if criterion == Criterion.DEMOGRAPHIC_PARITY:
+def _compared(table: Tensor, penalty: Penalty) -> Tensor:
+    """The entries whose rates the penalty compares, as (groups, classes, rates)."""
+    table = table.view(-1, penalty.classes, 3)
+    if penalty.criterion == Criterion.DEMOGRAPHIC_PARITY:
         return table.sum(-1, keepdim=True)
-    first = NEGATIVES if criterion == Criterion.EQUALIZED_ODDS else POSITIVES
+    first = NEGATIVES if penalty.criterion == Criterion.EQUALIZED_ODDS else POSITIVES
     return table[..., first:UNLABELED]
 
 
-def penalty_of_table(
-    sums: Tensor, counts: Tensor, rows: Tensor, criterion: int, form: int, damping: float
-) -> Tensor:
-    """A penalty's last step, from (G, 3) tables, or its mean over (G, classes, 3) tables.
-
-    Each group's deviation from the overall rate is trusted by rows / (rows + damping).
-    """
-    sums, counts = compared_columns(sums, criterion), compared_columns(counts, criterion)
+def penalty_of_table(sums: Tensor, counts: Tensor, rows: Tensor, penalty: Penalty) -> Tensor:
+    """`rows` holds the number of rows behind each count, which differs if there are weights."""
+    _, _, form, damping = penalty
+    sums, counts = _compared(sums, penalty), _compared(counts, penalty)
     total = counts.sum(0)
     overall = sums.sum(0) / (total + (total == 0))
     empty = counts == 0
     deviations = (sums / (counts + empty) - overall).masked_fill(empty, 0.0)
     terms = deviations.square() if form == Form.SQUARED else deviations
     if damping:
-        rows = compared_columns(rows, criterion)
+        rows = _compared(rows, penalty)
         terms = terms * (rows / (rows + damping))
     if form == Form.RANGE:
         # The overall rate lies between the extremes, so the zeros of empty rates never stand out.

@@ -1,0 +1,76 @@
+"""Rates and penalties of CPU tensors in eager mode: one op call forward, and one backward.
+
+At training sizes the calls cost more than the arithmetic. Both functions return None if a row is
+invalid. Unless `has_unlabelled`, label -1 is the negative class, and is invalid beside label 0.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairkernels.ops.rates import soft_rates
+from fairkernels.ops.rates_reference import Penalty, penalty_of_table
+
+_RATES = torch.ops.fairkernels._eager_rates.default
+_PENALTY = torch.ops.fairkernels._eager_penalty.default
+_BACKWARD = torch.ops.fairkernels._eager_backward.default
+_MINUS_ONE_IS_NEGATIVE, _INVALID = 1, 2
+
+# The op's arguments after the logits: labels, groups, num_groups, weights and temperature.
+Rows = tuple[Tensor | None, Tensor, int, Tensor | None, float]
+
+
+class _WithGradient(torch.autograd.Function):
+    """Ties a result that is already computed to its logits."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, computed: tuple[Any, ...]) -> Tensor:
+        result, slopes, slots, ctx.rows, ctx.reading, ctx.penalty = computed
+        ctx.save_for_backward(slopes, slots, logits, ctx.rows[3])
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        if not torch.is_grad_enabled():
+            return _BACKWARD(grad, *ctx.saved_tensors, ctx.rows[4]), None
+        # Under create_graph the gradient must have a gradient, so take the long way.
+        logits, (labels, *rest) = ctx.saved_tensors[2], ctx.rows
+        if ctx.penalty and ctx.reading == _MINUS_ONE_IS_NEGATIVE:
+            labels = labels == 1
+        result, counts, _ = soft_rates(logits, labels, *rest)
+        if ctx.penalty:
+            rows = soft_rates(logits.detach(), labels, *rest[:2])[1]
+            result = penalty_of_table(result, counts.detach(), rows, ctx.penalty)
+        return torch.autograd.grad(result, logits, grad.double(), create_graph=True)[0], None
+
+
+# Function.apply adds only the handling of torch.func transforms, which never come this way.
+_with_gradient = super(torch.autograd.Function, _WithGradient).apply  # type: ignore[attr-defined]
+
+
+def eager_rates(
+    logits: Tensor, rows: Rows, has_unlabelled: bool, hard: bool
+) -> tuple[Tensor, Tensor] | None:
+    """Sums and counts."""
+    values = logits.detach() if logits.requires_grad else logits
+    learning = logits.requires_grad and not hard and torch.is_grad_enabled()
+    sums, counts, slots, reading = _RATES(values, *rows, has_unlabelled, learning, hard)
+    if reading == _INVALID:
+        return None
+    if learning:
+        sums = _with_gradient(logits, (sums, None, slots, rows, reading, None))
+    return (sums.flip(1), counts.flip(1)) if reading == _MINUS_ONE_IS_NEGATIVE else (sums, counts)
+
+
+def eager_penalty(
+    logits: Tensor, rows: Rows, has_unlabelled: bool, penalty: Penalty
+) -> Tensor | None:
+    learning = logits.requires_grad and torch.is_grad_enabled()
+    values = logits.detach() if learning else logits
+    value, slopes, slots, reading = _PENALTY(values, *rows, has_unlabelled, learning, *penalty)
+    if reading == _INVALID:
+        return None
+    if learning:
+        return _with_gradient(logits, (value, slopes, slots, rows, reading, penalty))
+    return value
