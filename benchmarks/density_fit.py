@@ -60,7 +60,7 @@ def time_fit(shapes: list[tuple[int, int, int]]) -> None:
         if cells > 1 and rows > d:
             discriminant = QuadraticDiscriminantAnalysis(reg_param=0.01)
             calls["qda"] = partial(discriminant.fit, z.astype(np.float64), cell)
-        ours, *rivals = best_times(calls, seconds_each=0.2).values()
+        ours, *rivals = best_times(calls, seconds_each=0.4).values()
         shown = " | ".join(
             [f"{1e3 * time:.2f}" for time in (ours, *rivals)] + ["-"] * (3 - len(calls))
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 Ids = NDArray[np.int64]
 
-BATCH_ELEMENTS = 1 << 19
+BATCH_ELEMENTS = 1 << 21
 # Padding this much costs less than the calls that one more batch would make.
 _FREE_PADDING = 1 << 15
 
