@@ -14,7 +14,10 @@ sum_rates(const PassParams params) {
   const Sink table(params);
   const bool in_parts = params.pass == Pass::kHighParts || params.pass == Pass::kLowParts;
   unsigned long long invalid = 0;
-  for_own_rows(p, [&](int64_t, const Rows& rows) {
+  const int64_t stride = int64_t{block_count()} * kBlockRows;
+  FK_KEEP_LOOP
+  for (int64_t first = grid_thread() * kRowsAtOnce; first < p.rows; first += stride) {
+    const Rows rows(p, first);
     const Four<double> decisions = rows.map_logits(p, [&](auto logit) {
       using T = decltype(logit);
       return p.hard ? hard_decision(logit) : sigmoid(logit * T(p.inverse_temperature));
@@ -34,7 +37,7 @@ sum_rates(const PassParams params) {
       }
       table.add(slot, sum, count);
     }
-  });
+  }
   table.finish();
   if (invalid > 0 && (params.pass == Pass::kPlain || params.pass == Pass::kLargest)) {
     atomic_add(reinterpret_cast<unsigned long long*>(p.invalid), invalid);
@@ -71,25 +74,25 @@ FK_DEVICE void store_rows(void* data, int64_t first, int count, const Four<doubl
 }
 
 FK_KERNEL(kThreads, kBlocksPerMultiprocessor) spread_gradient(const RatesParams p) {
-  for_own_rows(p, [&](int64_t first, const Rows& rows) {
-    Four<double> gradients = rows.map_logits(p, [&](auto logit) {
-      return sigmoid_slope(logit * decltype(logit)(p.inverse_temperature));
-    });
-    FK_UNROLL
-    for (int i = 0; i < kRowsAtOnce; ++i) {
-      const int slot = rows.slots.at[i];
-      const double slope = gradients.at[i] * p.inverse_temperature * rows.weights.at[i];
-      gradients.at[i] = slot < p.slots() ? p.grad_sums[slot] * slope : 0;
-    }
-    const auto store = [&](auto convert) {
-      store_rows(p.grad_logits, first, rows.count, gradients, convert);
-    };
-    const DType dtype = p.logits.dtype;
-    if (dtype == DType::F64) store([](double x) { return x; });
-    if (dtype == DType::F32) store([](double x) { return float(x); });
-    if (dtype == DType::F16) store([](double x) { return uint16_t(pack_halves(float(x), 0)); });
-    if (dtype == DType::BF16) store([](double x) { return nearest_bfloat16(float(x)); });
-  });
+  const int64_t first = grid_thread() * kRowsAtOnce;
+  if (first >= p.rows) return;
+  const Rows rows(p, first);
+  Four<double> gradients = rows.map_logits(
+      p, [&](auto logit) { return sigmoid_slope(logit * decltype(logit)(p.inverse_temperature)); });
+  FK_UNROLL
+  for (int i = 0; i < kRowsAtOnce; ++i) {
+    const int slot = rows.slots.at[i];
+    const double slope = gradients.at[i] * p.inverse_temperature * rows.weights.at[i];
+    gradients.at[i] = slot < p.slots() ? p.grad_sums[slot] * slope : 0;
+  }
+  const auto store = [&](auto convert) {
+    store_rows(p.grad_logits, first, rows.count, gradients, convert);
+  };
+  const DType dtype = p.logits.dtype;
+  if (dtype == DType::F64) store([](double x) { return x; });
+  if (dtype == DType::F32) store([](double x) { return float(x); });
+  if (dtype == DType::F16) store([](double x) { return uint16_t(pack_halves(float(x), 0)); });
+  if (dtype == DType::BF16) store([](double x) { return nearest_bfloat16(float(x)); });
 }
 
 namespace {
@@ -100,7 +103,7 @@ constexpr int64_t kBytesForCopies = 32 * 1024;
 // One resident set of blocks, or more if a block's 32-bit counts could otherwise overflow.
 int64_t row_blocks(const RatesParams& p) {
   const int64_t resident = kBlocksPerMultiprocessor * multiprocessor_count();
-  return smaller(pieces(p.rows, kThreads * kRowsAtOnce), larger(resident, (p.rows >> 31) + 1));
+  return smaller(pieces(p.rows, kBlockRows), larger(resident, (p.rows >> 31) + 1));
 }
 
 PassParams run_pass(const RatesParams& p, Pass pass, Table result, Table largest, void* stream) {
@@ -140,7 +143,7 @@ void rates(const RatesParams& p, double* scratch, void* stream) {
 }
 
 void rates_backward(const RatesParams& p, void* stream) {
-  launch(spread_gradient, row_blocks(p), kThreads, 0, stream, p);
+  launch(spread_gradient, pieces(p.rows, kBlockRows), kThreads, 0, stream, p);
 }
 
 }  // namespace fk::cuda

@@ -7,18 +7,20 @@
 namespace fk::cuda {
 
 inline constexpr int kRowsAtOnce = 4;
+inline constexpr int kBlockRows = kThreads * kRowsAtOnce;
 
 // Loading is kept apart from decoding, so that every column's load is in flight before any is used.
 class RawColumn {
  public:
-  // Rows past the end repeat the last one.
-  FK_DEVICE RawColumn(const ColumnView& column, int64_t first, int64_t rows) : column_(column) {
+  // Rows past `count` repeat the last one.
+  FK_DEVICE RawColumn(const ColumnView& column, int64_t first, int count) : column_(column) {
     if (!column.data) return;
     const int size = visit_column(column, [](const auto* typed) { return int(sizeof(*typed)); });
-    if (size == 8) load<uint64_t>(first, rows);
-    if (size == 4) load<uint32_t>(first, rows);
-    if (size == 2) load<uint16_t>(first, rows);
-    if (size == 1) load<uint8_t>(first, rows);
+    const void* start = static_cast<const char*>(column.data) + first * column.stride * size;
+    if (size == 8) load<uint64_t>(start, count);
+    if (size == 4) load<uint32_t>(start, count);
+    if (size == 2) load<uint16_t>(start, count);
+    if (size == 1) load<uint8_t>(start, count);
   }
 
   FK_DEVICE Four<int32_t> ids() const {
@@ -39,19 +41,19 @@ class RawColumn {
 
  private:
   template <class Element>
-  FK_DEVICE void load(int64_t first, int64_t rows) {
-    const Element* from = static_cast<const Element*>(column_.data) + first * column_.stride;
+  FK_DEVICE void load(const void* start, int count) {
+    const Element* from = static_cast<const Element*>(start);
     // Whole words, so that nothing has to wait for the load in order to unpack it.
     using Words = Packet<uint32_t, sizeof(Element)>;
     Words words;
-    if (column_.stride == 1 && first + kRowsAtOnce <= rows &&
+    if (column_.stride == 1 && count == kRowsAtOnce &&
         reinterpret_cast<uintptr_t>(from) % alignof(Words) == 0) {
       words = *reinterpret_cast<const Words*>(from);
     } else {
-      const int last = int(smaller<int64_t>(rows - first, kRowsAtOnce)) - 1;
       Four<Element> values;
       FK_UNROLL
-      for (int i = 0; i < kRowsAtOnce; ++i) values.at[i] = from[smaller(i, last) * column_.stride];
+      for (int i = 0; i < kRowsAtOnce; ++i)
+        values.at[i] = from[smaller(i, count - 1) * column_.stride];
       words = bit_cast<Words>(values);
     }
     FK_UNROLL
@@ -77,18 +79,18 @@ class RawColumn {
 };
 
 struct Rows {
+  int count;
   RawColumn logits;
   Four<int32_t> slots;  // p.slots() for an invalid row
   Four<double> weights = {1, 1, 1, 1};
-  int count;
 
-  FK_DEVICE Rows(const RatesParams& p, int64_t first) : logits(p.logits, first, p.rows) {
-    const RawColumn raw_labels(p.labels, first, p.rows), raw_groups(p.groups, first, p.rows);
-    const RawColumn raw_weights(p.weights, first, p.rows);
+  FK_DEVICE Rows(const RatesParams& p, int64_t first)
+      : count(int(smaller<int64_t>(p.rows - first, kRowsAtOnce))), logits(p.logits, first, count) {
+    const RawColumn raw_labels(p.labels, first, count), raw_groups(p.groups, first, count);
+    const RawColumn raw_weights(p.weights, first, count);
     const Four<int32_t> labels = p.labels.data ? raw_labels.ids() : Four<int32_t>{-1, -1, -1, -1};
     const Four<int32_t> groups = raw_groups.ids();
     if (p.weights.data) weights = raw_weights.reals<double>();
-    count = int(smaller<int64_t>(p.rows - first, kRowsAtOnce));
     FK_UNROLL
     for (int i = 0; i < kRowsAtOnce; ++i) {
       const bool valid = !p.weights.data || valid_weight(weights.at[i]);
@@ -106,15 +108,5 @@ struct Rows {
     return p.logits.dtype == DType::F64 ? map(logits.reals<double>()) : map(logits.reals<float>());
   }
 };
-
-// Calls action(first, rows) for this thread's share of the rows.
-template <class Action>
-FK_DEVICE void for_own_rows(const RatesParams& p, Action action) {
-  const int64_t stride = int64_t{block_count()} * kThreads * kRowsAtOnce;
-  FK_KEEP_LOOP
-  for (int64_t first = grid_thread() * kRowsAtOnce; first < p.rows; first += stride) {
-    action(first, Rows(p, first));
-  }
-}
 
 }  // namespace fk::cuda

@@ -30,8 +30,8 @@ MUTANTS = {
     "wrong index": ("density_mma.cuh", "2 * m + i / 2", "2 * m + i % 2", PANELS, WRONG_VALUES),
     "read past the end": (
         "rates_rows.cuh",
-        "smaller(i, last)",
-        "smaller(i, last + 1)",
+        "smaller(i, count - 1)",
+        "smaller(i, count)",
         f"{RATES}::test_any_row_count",
         "heap-buffer-overflow",
     ),
