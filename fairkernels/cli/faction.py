@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from fairkernels.cli.console import check_outputs, progress, say, show_table, split_names, warn
+from fairkernels.cli.ranges import whole_numbers
 
 if TYPE_CHECKING:
     from fairkernels.data.task_stream import TaskStream
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 DEFAULT_STRATEGIES = ("faction", "paper", "entropy", "random")
 BASELINES = ("random", "entropy", "ddu", "qufur", "fal", "fal-cur", "decoupled")
-MAX_NUMBERS = 1000
 INTERRUPTED = 130
 
 
@@ -104,13 +103,17 @@ def faction(
     from fairkernels.report import faction_page
     from fairkernels.report.csv_out import write_csv
 
-    chosen, seed_list = _settings(split_names(strategy)), _numbers(seeds, "--seeds")
+    chosen, seed_list = _settings(split_names(strategy)), whole_numbers(seeds, "--seeds")
     settings = with_sweeps(chosen) if sweep else chosen
     _check_device(device)
     lists = {"group": group, "task": task, "order": order, "states": states}
     lists |= {"categorical": categorical, "ignore": ignore}
     options = {name: split_names(values) for name, values in lists.items()}
-    others = {"label": label, "years": years and _numbers(years, "--years"), "download": download}
+    others = {
+        "label": label,
+        "years": years and whole_numbers(years, "--years"),
+        "download": download,
+    }
     shape = {"images": images, "size": image_size, "parts": parts, "max_rows": max_rows}
     tasks = open_stream(stream.value, paths, {**options, **others, **shape, "seed": data_seed})
     out.mkdir(parents=True, exist_ok=True)
@@ -175,21 +178,6 @@ def _settings(names: list[str]) -> list[Setting]:
             raise ValueError(f"--strategy {given}: expected a number after the =") from None
         settings += [Setting(one, number) for one in shorthands.get(name, (name,))]
     return resolved(settings)
-
-
-def _numbers(text: str, option: str) -> list[int]:
-    """Whole numbers from a list such as `0-2,7`."""
-    numbers: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(span) <= MAX_NUMBERS:
-            raise ValueError(
-                f"{option} must list whole numbers or rising ranges of at most {MAX_NUMBERS:,}, "
-                f"as in 0-2,7; got {text!r}"
-            )
-        numbers += span
-    return list(dict.fromkeys(numbers))
 
 
 def _check_device(name: str) -> None:

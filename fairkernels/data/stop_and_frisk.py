@@ -68,6 +68,7 @@ CRIMES = {
 }
 YES, NO = ("Y", "1", "TRUE"), ("N", "0", "FALSE")
 BLACK = ("B", "P", "BLACK", "BLACK HISPANIC")
+UNREADABLE_DATES = 0.05  # a larger share means another layout, not slips of the pen
 NOT_FEATURES = ("date", "borough", "black", "frisked")
 
 
@@ -76,7 +77,7 @@ def read_stops(path: str | PathLike[str]) -> pd.DataFrame:
 
     A value that the record does not give is missing, in the first four columns too.
     """
-    raw = read_table(path).rename(columns=str.lower)
+    raw = read_table(path).rename(columns=lambda name: name.lower().replace(" ", "_"))
     new_schema = "frisked_flag" in raw
     date = "stop_frisk_date" if new_schema else "date" if "date" in raw else "datestop"
     flags = {old: name for old, new in FLAGS.items() if (name := new if new_schema else old)}
@@ -88,7 +89,7 @@ def read_stops(path: str | PathLike[str]) -> pd.DataFrame:
     hour = _number(clock, 0, 2400) // (1 if new_schema else 100)
     crime = text["crime"] if new_schema else _number(text["crime"], 0, 999).map(CRIMES)
     columns = {
-        "date": _as_date(raw[date], "%m%d%Y" if date == "datestop" else "mixed"),
+        "date": _as_date(raw[date], path),
         "borough": text["borough"].replace({"STATEN IS": "STATEN ISLAND", "": None}).str.title(),
         "black": text["race"].isin(BLACK).astype("boolean").mask(text["race"] == ""),
         "frisked": text["frisked"]
@@ -176,8 +177,18 @@ def _number(text: pd.Series, lowest: float, highest: float) -> pd.Series:
     return number.where(number.between(lowest, highest))
 
 
-def _as_date(column: pd.Series, layout: str) -> pd.Series:
+def _as_date(column: pd.Series, path: object) -> pd.Series:
     if pd.api.types.is_datetime64_any_dtype(column):
         return column
+    text = _as_text(column)
     # Without the month's leading zero, 1112014 would be read as the first of November.
-    return pd.to_datetime(_as_text(column).str.zfill(8), format=layout, errors="coerce")
+    dates = pd.to_datetime(text.str.zfill(8), format="%m%d%Y", errors="coerce")
+    for layout in ("%m/%d/%Y", "ISO8601"):
+        dates = dates.fillna(pd.to_datetime(text[dates.isna()], format=layout, errors="coerce"))
+    unread = text[dates.isna() & (text != "")]
+    if len(unread) > UNREADABLE_DATES * len(text):
+        raise ValueError(
+            f"{path}: dates must be written as 1312014, 1/31/2014 or 2014-01-31, "
+            f"got {unread.iloc[0]!r}"
+        )
+    return dates

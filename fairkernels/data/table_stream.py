@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,10 @@ import torch
 
 from fairkernels.data.labels import clean_labels, respell
 from fairkernels.data.tables import find_column
+from fairkernels.data.task_order import chosen_order, natural_order, rising
 from fairkernels.data.task_stream import MAX_TASKS, Rows, Task, TaskStream, cut_into_tasks
-from fairkernels.inputs.column_kinds import CATEGORY, NUMBER
+from fairkernels.inputs.column_kinds import CATEGORY, NUMBER, UNUSED
 from fairkernels.inputs.limits import check_limit
-from fairkernels.inputs.names import value_key
 from fairkernels.inputs.table_encoder import TableEncoder
 
 MAX_CLASSES = 100
@@ -37,7 +36,7 @@ def table_stream(
 ) -> TaskStream:
     """One environment for each combination of the `task` columns, cut into `parts` tasks.
 
-    Numbers and dates (year first) come in rising order, and other values in order of appearance;
+    Numbers and dates come in rising order, and other values in order of appearance;
     `order` lists the values of the first task column to use instead. All columns but the label,
     the task columns and `ignore` are features, the `group` columns included.
     """
@@ -59,13 +58,15 @@ def table_stream(
         notes.append(f"Left out {(~complete).sum():,} rows with a blank label, group or task.")
     keys, table = keys[complete], table[complete]
     features = table.drop(columns=[label, *tasks, *ignore])
+    classes = _classes(keys[label])
+    environments, order_notes = _environments(keys[tasks], order)
     return encode_tasks(
         name,
         features,
-        _classes(keys[label]),
+        classes,
         _groups(keys[groups]),
-        cut_into_tasks(_environments(keys[tasks], order), parts, max_rows, seed),
-        notes,
+        cut_into_tasks(environments, parts, max_rows, seed),
+        notes + order_notes,
         [column for column in (*categorical, *groups) if column in features],
     )
 
@@ -87,7 +88,7 @@ def encode_tasks(
         groups = groups.remove_unused_categories()
         encoder = TableEncoder(categorical=categorical)
         inputs = encoder.fit_transform(features)
-        notes = [*notes, *_readings(encoder)]
+        notes = [*notes, *readings(encoder)]
         columns = (
             inputs,
             *(torch.tensor(ids.codes, dtype=torch.int64) for ids in (labels, groups)),
@@ -99,23 +100,20 @@ def encode_tasks(
     return TaskStream(name, tuple(tasks), class_names, group_names, tuple(notes))
 
 
-def _readings(encoder: TableEncoder) -> list[str]:
-    lists: dict[str, list[str]] = {"Numbers": [], "Categories": [], "Not used": []}
+def readings(encoder: TableEncoder) -> list[str]:
+    """Sentences that say how a fitted encoder reads its columns."""
+    lists: dict[str, list[str]] = {NUMBER: [], CATEGORY: [], UNUSED: []}
     for column, kind, remark in encoder.describe():
         if kind in (NUMBER, CATEGORY):
-            lists["Numbers" if kind == NUMBER else "Categories"].append(column)
+            lists[kind].append(column)
         else:
-            lists["Not used"].append(f"{column} ({remark})")
-    return [f"{title}: {', '.join(columns)}." for title, columns in lists.items() if columns]
-
-
-def _sorted(values: Sequence[Any]) -> list[Any]:
-    """Numbers by size, then text."""
-    return sorted(values, key=lambda value: (isinstance(value, str), value))
+            lists[UNUSED].append(f"{column} ({remark})")
+    titles = {NUMBER: "Read as numbers", CATEGORY: "Read as categories", UNUSED: "Not used"}
+    return [f"{titles[kind]}: {', '.join(columns)}." for kind, columns in lists.items() if columns]
 
 
 def _classes(labels: pd.Series) -> pd.Categorical:
-    values = _sorted(labels.unique().tolist())
+    values = rising(labels.unique().tolist())
     if len(values) < 2:
         raise ValueError(f"the label {labels.name!r} must have at least two values, got {values}")
     check_limit(f"classes in {labels.name!r}", len(values), MAX_CLASSES, "Is it the label?")
@@ -131,34 +129,31 @@ def _groups(columns: pd.DataFrame) -> pd.Categorical:
     return pd.Categorical.from_codes(grouped.ngroup(), categories=pd.Index(names))
 
 
-def _environments(columns: pd.DataFrame, order: Sequence[object] | None) -> dict[str, Rows]:
+def _environments(
+    columns: pd.DataFrame, order: Sequence[object] | None
+) -> tuple[dict[str, Rows], list[str]]:
+    """Each environment's rows, in order of arrival, and notes on what was assumed of that order."""
     advice = "Choose task columns with fewer values."
     check_limit(f"tasks in {list(columns)}", len(columns.drop_duplicates()), MAX_TASKS, advice)
-    ranks = pd.DataFrame(
-        {
-            name: _ranks(columns[name], order if position == 0 else None)
-            for position, name in enumerate(columns)
-        }
-    )
+    ranks, notes = pd.DataFrame(), []
+    for position, name in enumerate(columns):
+        values = columns[name].unique().tolist()
+        if order is not None and position == 0:
+            values = chosen_order(name, values, order)
+        elif (natural := natural_order(name, values)) is not None:
+            values = natural
+        else:
+            shown = ", ".join(map(str, values[:12])) + (", ..." if len(values) > 12 else "")
+            notes.append(f"{name} is taken in order of first appearance: {shown}.")
+        ranks[name] = pd.Index(values, dtype=object).get_indexer(pd.Index(columns[name]))
+    listed = (ranks >= 0).all(axis=1).to_numpy()
     found = sorted(ranks.groupby(list(ranks)).indices.items())
-    return {
+    environments = {
         _joined(tuple(columns.iloc[rows[0]])): np.asarray(rows)
         for _, rows in found
-        if ranks.iat[rows[0], 0] >= 0  # type: ignore[operator]
+        if listed[rows[0]]
     }
-
-
-def _ranks(column: pd.Series, order: Sequence[object] | None) -> Rows:
-    """Each row's place in the order of arrival, or -1 for a value that `order` leaves out."""
-    values = column.unique().tolist()
-    if order is not None:
-        by_key = {value_key(value): value for value in values}
-        if absent := [value for value in order if value_key(value) not in by_key]:
-            raise ValueError(f"{column.name!r} has no rows for {absent}; it holds {values[:20]}")
-        values = list(dict.fromkeys(by_key[value_key(value)] for value in order))
-    elif all(not isinstance(value, str) or value[:4].isdigit() for value in values):
-        values = _sorted(values)
-    return pd.Index(values, dtype=object).get_indexer(pd.Index(column, dtype=object))
+    return environments, notes
 
 
 def _joined(key: object) -> str:

@@ -63,7 +63,7 @@ def replay_tasks(
         rows, warm = _arrivals(stream, position, budget, seed)
         began, cpu_began = time.perf_counter(), time.process_time()
         if warm is not None:
-            _fit(learner, warm, stream)
+            _fit(learner, warm, len(stream.class_names))
         probs = torch.as_tensor(learner.predict_proba(rows.inputs, rows.groups))
         labels = _label(learner, rows, budget) + (0 if warm is None else budget.warm_start)
         seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
@@ -83,9 +83,21 @@ def best_loss(
 ) -> float:
     """The loss on one task of a new learner that is given every label of that task."""
     rows, _ = _arrivals(stream, position, budget, seed)
-    _fit(learner, rows, stream)
+    _fit(learner, rows, len(stream.class_names))
     probs = torch.as_tensor(learner.predict_proba(rows.inputs, rows.groups))
     return measure(probs, rows.labels, rows.groups)["loss"]
+
+
+def rehearse(learner: Faction) -> None:
+    """Take a throwaway learner through one round on noise.
+
+    Libraries load and set up on first use, which would otherwise count as the first run's time.
+    """
+    ids = torch.arange(32)
+    inputs = torch.randn(len(ids), 4, generator=torch.Generator().manual_seed(0))
+    rows = _Rows(inputs, ids % 2, ids // 2 % 2, ids)
+    _fit(learner, rows.take(ids[:16]), num_classes=2)
+    _label(learner, rows, Budget(per_task=2))
 
 
 def as_table(results: Iterable[TaskResult], best: Iterable[float] | None = None) -> pd.DataFrame:
@@ -117,8 +129,8 @@ def _arrivals(
     return rows.take(order[budget.warm_start :]), rows.take(order[: budget.warm_start])
 
 
-def _fit(learner: Faction, rows: _Rows, stream: TaskStream) -> None:
-    classes = list(range(len(stream.class_names)))
+def _fit(learner: Faction, rows: _Rows, num_classes: int) -> None:
+    classes = list(range(num_classes))
     learner.fit(rows.inputs, rows.labels, rows.groups, ids=rows.ids, classes=classes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -110,6 +111,11 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
     return summary[["seeds", *columns]].reset_index()
 
 
+@functools.cache
+def _rehearse_once(method: str, device: str) -> None:
+    faction_replay.rehearse(make_learner(method, training=Training(steps=1, passes=0)).to(device))
+
+
 @dataclass(frozen=True)
 class _Runner:
     stream: TaskStream
@@ -130,6 +136,8 @@ class _Runner:
         results, resumed = stored.read(len(self.stream))
         learner = learner if resumed is None else resumed.to(self.device)
         self.advance(len(results))
+        if len(results) < len(self.stream):
+            _rehearse_once(setting.method, str(self.device))
         saved = time.monotonic()
         tasks = faction_replay.replay_tasks(self.stream, learner, self.budget, seed, len(results))
         for result in tasks:

@@ -58,7 +58,7 @@ def build_page(
             "Rows": f"{sum(map(len, stream)):,}",
             "Groups": _listed(stream.group_names, 4),
             "Labels": f"{budget.warm_start:,} to start, then {budget.per_task:,} a task "
-            f"in batches of {budget.batch:,}",
+            f"in batches of {min(budget.batch, budget.per_task):,}",
             "Model": MODEL_NAMES.get(model, model),
             "Seeds": _listed(seeds, 6),
         }
@@ -70,13 +70,16 @@ def build_page(
         "Balanced accuracy near chance means that a strategy bought its fairness by predicting "
         "one class for everyone.",
     )
+    swept = len(summary) > len(settings)
     page.section("Fairness against accuracy", "Top left is best.")
     page.figure(
         faction_plots.trade_off(summary, settings),
-        "A line follows a fair method's own parameter, with its values beside the points. "
-        "Filled points are the settings of the table above.",
+        "Filled points are the rows of the table above. A line follows a fair method's own "
+        "parameter, with its values beside the points."
+        if swept
+        else "Each point is a row of the table above.",
     )
-    if len(summary) > len(settings):
+    if swept:
         every = [Setting(*row) for row in summary[["method", "value"]].itertuples(index=False)]
         methods = list(summary["method"].unique())
         every.sort(key=lambda setting: (methods.index(setting.method), setting.value))
@@ -104,7 +107,7 @@ def overview(
     rows = []
     for setting in settings:
         found = results_of(summary, setting).iloc[0]
-        row = {"Strategy": faction_plots.title_of(setting, with_values)}
+        row: dict[str, str | None] = {"Strategy": faction_plots.title_of(setting, with_values)}
         for column, heading, decimals in COLUMNS:
             if column in found:
                 deviation = found[f"{column}_sd"] if spread else math.nan

@@ -64,7 +64,7 @@ def trade_off(summary: pd.DataFrame, settings: Sequence[Setting]) -> Figure:
             axes.margins(0.08)
             _write_values(axes, marks)
         panels[0].set_ylabel("Accuracy")
-        plots.legend(figure, columns=4)
+        plots.legend(figure, columns=5 if len(first_use) <= 5 else 4)
     return figure
 
 
@@ -83,8 +83,8 @@ def _draw_sweep(
     x, y = points[column].to_numpy(), points["accuracy"].to_numpy()
     swept = method.parameter is not None and len(points) > 1
     label = f"{method.title}, by {SYMBOLS[str(method.parameter)]}" if swept else title_of(chosen)
-    spreads = (points[f"{name}_sd"].fillna(0).to_numpy() for name in ("accuracy", column))
-    axes.errorbar(x, y, *spreads, fmt="none", ecolor=look["color"], elinewidth=0.8, alpha=0.3)
+    down, across = (points[f"{name}_sd"].fillna(0).to_numpy() for name in ("accuracy", column))
+    axes.errorbar(x, y, down, across, fmt="none", ecolor=look["color"], elinewidth=0.8, alpha=0.3)
     own = results_of(points, chosen)
     if swept:
         axes.plot(x, y, marker=marker, markersize=5, markerfacecolor="white", label=label, **look)
@@ -96,9 +96,12 @@ def _draw_sweep(
 
 def _write_values(axes: Axes, marks: list[tuple[float, float, str, str]]) -> None:
     """Write each value by its point, unless it would run into one that is already there."""
-    room = np.array([0.07 * np.ptp(axes.get_xlim()), 0.04 * np.ptp(axes.get_ylim())])
+    room = np.array([0.05 * np.ptp(axes.get_xlim()), 0.04 * np.ptp(axes.get_ylim())])
     written: list[tuple[float, float]] = []
     for x, y, text, color in marks:
         if np.isfinite(x) and all((np.abs(np.subtract((x, y), at)) > room).any() for at in written):
-            axes.annotate(text, (x, y), (5, 5), textcoords="offset points", size=8, color=color)
+            label = axes.annotate(text, (x, y), (6, 6), textcoords="offset points", size=8)
+            label.set(
+                color=color, zorder=4, bbox={"fc": "white", "lw": 0, "pad": 0.5, "alpha": 0.8}
+            )
             written.append((x, y))

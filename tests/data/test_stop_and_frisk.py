@@ -67,6 +67,13 @@ def test_the_quirks_of_the_raw_files(tmp_path):
     assert stops["age"].isna().tolist() == [False, True]
 
 
+def test_dates_that_a_spreadsheet_rewrote(tmp_path):
+    iso = read(tmp_path, NEW | {"stop_frisk_date": "2017-02-01 00:00:00"})
+    assert iso["date"].tolist() == [pd.Timestamp(2017, 2, 1)]
+    with pytest.raises(ValueError, match="got '16/1/2017'"):
+        read(tmp_path, NEW, NEW | {"stop_frisk_date": "16/1/2017"})
+
+
 def test_another_table_is_refused(tmp_path):
     with pytest.raises(ValueError, match="not an NYPD stop-and-frisk file"):
         read(tmp_path, {"a": 1, "b": 2})

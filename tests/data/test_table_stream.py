@@ -34,8 +34,35 @@ def test_the_order_of_tasks(table):
     both = table_stream(table, "paid", "sex", ["shop", "month"])
     assert names(both)[2:4] == ["south / 10", "north / 2"]
     assert names(table_stream(table, "paid", "sex", "month", order=["10", "2"])) == ["10", "2"]
-    dated = table.assign(month=np.tile(["2024-03", "2023-12", "2024-01"], 40))
-    assert names(table_stream(dated, "paid", "sex", "month")) == ["2023-12", "2024-01", "2024-03"]
+    assert "shop is taken in order of first appearance: south, north." in both.notes
+
+
+@pytest.mark.parametrize(
+    "rising",
+    [
+        ["2023-12-15", "2024-02-01", "2024-10-01"],
+        ["15/12/2023", "01/02/2024", "01/10/2024"],
+        ["12/15/23", "2/1/24", "10/1/24"],
+        ["15.12.2023", "01.02.2024", "01.10.2024"],
+        ["15 Dec 2023", "1 Feb 2024", "1 Oct 2024"],
+        ["01/01/2024", "01/02/2024", "01/10/2024"],
+        ["2023-12", "2024-2", "2024-10"],
+        ["2023Q4", "2024Q1", "2024Q4"],
+        ["February", "May", "August"],
+        list(pd.to_datetime(["2023-12-15", "2024-02-01", "2024-10-01"])),
+    ],
+)
+def test_dates_arrive_in_order_however_they_are_written(table, rising):
+    dated = table.assign(month=[rising[2], rising[0], rising[1]] * 40)
+    assert names(table_stream(dated, "paid", "sex", "month")) == list(map(str, rising))
+
+
+def test_dates_with_two_possible_orders_are_not_guessed(table):
+    dates = ["01/02/2024", "02/01/2024", "03/03/2024"]
+    dated = table.assign(month=dates * 40)
+    with pytest.raises(ValueError, match="the day or the month comes first"):
+        table_stream(dated, "paid", "sex", "month")
+    assert names(table_stream(dated, "paid", "sex", "month", order=dates)) == dates
 
 
 def test_rows_keep_their_labels_and_groups(table):
