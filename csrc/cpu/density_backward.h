@@ -87,7 +87,7 @@ class TileGradient {
     load_column(g_.of_gap, first, count, 0, of_gap);
     for (int64_t c = 0; c < p_.classes; ++c) {
       if (p_.probs.data) load_column(p_.probs, first, count, c, probs);
-      V of_probs[kMaxVectors];
+      V of_probs[kMaxVectors] = {};
       for (int64_t v = 0; v < tile.vectors(); ++v) {
         of_probs[v] =
             weigh_class(c, v, log_density[v], gap[v], of_log_density[v], of_gap[v], probs[v]);
