@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import csv
+import io
 import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+
+import pyarrow as pa
 
 # On a tie the comma loses, since it may be a decimal mark.
 _SEPARATORS = "\t;|,"
@@ -25,9 +28,10 @@ class CsvLayout:
 
 
 def find_layout(path: Path) -> CsvLayout:
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig", newline="") as file:
         lines = list(itertools.islice(file, _SAMPLE_LINES))
-    separator = max(_SEPARATORS, key=lambda mark: _agreement(_split(lines, mark)))
+    present = [mark for mark in _SEPARATORS if any(mark in line for line in lines)] or [","]
+    separator = max(present, key=lambda mark: _agreement(_split(lines, mark)))
     rows = _split(lines, separator)
     if not rows:
         raise ValueError("the file is empty")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +15,8 @@ _CURRENCY = r"\s*[$€£¥]\s*"
 _PLAIN = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # A leading zero, or more digits than a float holds, makes a code and not a quantity.
 _CODE = r"^(0\d+|\d{16,})$"
+_SURE_DECIMAL = re.compile(r"\.(\d\d?$|\d{4})|^-?0\.")
+_HEAD_CELLS = 16
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -21,6 +25,26 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 
 _PATTERNS = {POINT: _pattern(POINT, COMMA), COMMA: _pattern(COMMA, POINT)}
+
+
+def plain_numbers(column: pa.ChunkedArray) -> pa.Array | None:
+    """Return a column that needs no judgement as numbers, quickly, and any other as None.
+
+    That is whole numbers as a program prints them, or decimals whose point cannot mark thousands.
+    """
+    head = [cell for cell in column[:_HEAD_CELLS].to_pylist() if cell]
+    if not head or not all(re.fullmatch(_PLAIN, cell) for cell in head):
+        return None
+    try:
+        if any(map(_SURE_DECIMAL.search, head)):
+            return column.cast(pa.float64()).combine_chunks()
+        numbers = column.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    is_short = pc.max(pc.binary_length(column)).as_py() <= 15
+    return (
+        numbers.combine_chunks() if is_short and numbers.cast(pa.string()).equals(column) else None
+    )
 
 
 class NumberText:
@@ -55,9 +79,10 @@ class NumberText:
         return pc.if_else(pc.ends_with(self.cells, "%"), pc.divide(numbers, 100.0), numbers)
 
 
-def file_decimal_mark(columns: dict[str, NumberText], separator: str) -> str:
+def file_decimal_mark(columns: dict[str, NumberText], separator: str, has_points: bool) -> str:
     """Return the mark that the file's unambiguous columns use, or else its separator implies."""
     certain = {next(iter(text.marks)) for text in columns.values() if len(text.marks) == 1}
+    certain |= {POINT} if has_points else set()
     if len(certain) == 1:
         return certain.pop()
     for name, text in columns.items():

@@ -14,14 +14,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
-import pyarrow.parquet as pq
 
 from fairkernels.data.csv_layout import CsvLayout, find_layout
-from fairkernels.data.csv_numbers import NumberText, file_decimal_mark
+from fairkernels.data.csv_numbers import NumberText, file_decimal_mark, plain_numbers
 from fairkernels.inputs.limits import check_limit
 from fairkernels.inputs.names import find_column, is_id_name, match_column, value_key
 
-__all__ = ["FORMULA_START", "column_names", "find_column", "match_column", "read_table"]
+__all__ = ["FORMULA_START", "find_column", "match_column", "read_table"]
 
 FORMULA_START = r"'*[=+\-@\t\r]"
 """Text that a spreadsheet would run. Our CSV files guard it with an apostrophe."""
@@ -48,19 +47,10 @@ def read_table(path: str | os.PathLike[str], text_columns: Iterable[str] = ()) -
             return table.reset_index(drop=table.index.names == [None])
         check_limit("bytes of CSV", path.stat().st_size, _MAX_CSV_BYTES, "Save it as Parquet.")
         layout = find_layout(path)
-        return _typed(_read_cells(path, layout), layout.separator, list(text_columns))
+        as_text = {match_column(layout.names, name) for name in text_columns}
+        return _typed(_read_cells(path, layout, as_text), layout.separator, as_text)
     except (ValueError, csv.Error) as error:
         raise _explained(path, error) from error
-
-
-def column_names(path: str | os.PathLike[str]) -> list[str]:
-    """Return a table's column names without reading its rows."""
-    path = Path(path)
-    try:
-        names = pq.read_schema(path).names if _is_parquet(path) else find_layout(path).names
-    except (ValueError, csv.Error) as error:
-        raise _explained(path, error) from error
-    return [name for name in names if name]
 
 
 def _is_parquet(path: Path) -> bool:
@@ -75,10 +65,16 @@ def _explained(path: Path, error: Exception) -> ValueError:
     return ValueError(f"{path}: {error}")
 
 
-def _read_cells(path: Path, layout: CsvLayout) -> dict[str, pa.DictionaryArray]:
-    """Return the named or filled columns as trimmed text, without empty rows or a totals row."""
+def _read_cells(path: Path, layout: CsvLayout, as_text: set[str | None]) -> dict[str, pa.Array]:
+    """Return the named or filled columns, without empty rows or a totals row.
+
+    Each is plain numbers already, or trimmed and dictionary-encoded text.
+    """
     table = _parse(path, layout)
-    columns = [_trimmed(column) for column in table.columns]
+    columns = []
+    for name, column in zip(layout.names, table.columns, strict=True):
+        numbers = None if name in as_text or _is_gappy_id(name, column) else plain_numbers(column)
+        columns.append(_trimmed(column) if numbers is None else numbers)
     keep = np.zeros(table.num_rows, bool)
     for column in columns:
         keep |= column.is_valid().to_numpy(zero_copy_only=False)
@@ -86,10 +82,12 @@ def _read_cells(path: Path, layout: CsvLayout) -> dict[str, pa.DictionaryArray]:
         last = int(np.flatnonzero(keep)[-1])
         keep[last] = not _is_totals_row(columns, last)
     if not keep.all():
-        columns = [_trimmed(column.filter(keep).cast(pa.string())) for column in columns]
+        columns = [column.filter(keep) for column in columns]
+        columns = [_trimmed(c.cast(pa.string())) if _is_text(c) else c for c in columns]
+    names = _unguarded(pa.array(layout.names)).to_pylist()
     named = [
-        (_unguarded(pa.array([name]))[0].as_py() or f"Unnamed: {position}", column)
-        for position, (name, column) in enumerate(zip(layout.names, columns, strict=True))
+        (name or f"Unnamed: {position}", column)
+        for position, (name, column) in enumerate(zip(names, columns, strict=True))
         if name or column.null_count < len(column)
     ]
     name, count = Counter(name for name, _ in named).most_common(1)[0]
@@ -120,7 +118,11 @@ def _parse(path: Path, layout: CsvLayout) -> pa.Table:
                 newlines_in_values=True,
                 invalid_row_handler=skip_if_blank,
             ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(positions, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
         )
     except pa.ArrowInvalid as error:
         if ragged:
@@ -147,32 +149,35 @@ def _trimmed(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(merged.indices.take(encoded.indices), merged.dictionary)
 
 
-def _is_totals_row(columns: list[pa.DictionaryArray], row: int) -> bool:
+def _is_text(column: pa.Array) -> bool:
+    return isinstance(column, pa.DictionaryArray)
+
+
+def _is_gappy_id(name: str, column: pa.Array) -> bool:
+    """Blanks would turn whole-number ids into floats, so such a column stays text."""
+    return bool(column.null_count) and is_id_name(name)
+
+
+def _is_totals_row(columns: list[pa.Array], row: int) -> bool:
     first = next(column for column in columns if column[row].is_valid)
-    if not _TOTALS.fullmatch(first[row].as_py()):
+    if not _is_text(first) or not _TOTALS.fullmatch(first[row].as_py()):
         return False
     return bool(pc.sum(pc.equal(first.indices, first.indices[row])).as_py() == 1)
 
 
-def _typed(
-    columns: dict[str, pa.DictionaryArray], separator: str, text_columns: list[str]
-) -> pd.DataFrame:
-    as_text = {match_column(columns, name) for name in text_columns}
-    candidates = {
-        name: NumberText(column.dictionary)
-        for name, column in columns.items()
-        if name not in as_text
-    }
-    mark = file_decimal_mark(candidates, separator)
-    typed = {}
-    for name, column in columns.items():
+def _typed(columns: dict[str, pa.Array], separator: str, as_text: set[str | None]) -> pd.DataFrame:
+    texts = {name: column for name, column in columns.items() if _is_text(column)}
+    candidates = {name: NumberText(texts[name].dictionary) for name in texts if name not in as_text}
+    has_points = any(column.type == pa.float64() for column in columns.values())
+    mark = file_decimal_mark(candidates, separator, has_points)
+    typed = dict(columns)
+    for name, column in texts.items():
         number = candidates.get(name)
-        # Blanks would turn whole-number ids into floats.
-        if number and number.marks and not (is_id_name(name) and column.null_count):
+        if number and number.marks and not _is_gappy_id(name, column):
             cells = number.parse(mark)
         else:
             cells = _unguarded(column.dictionary)
-            if len(cells) <= _MOST_SPELLINGS and not is_id_name(name):
+            if len(cells) <= _MOST_SPELLINGS and not is_id_name(name) and name not in as_text:
                 cells = _one_spelling(cells, column.indices)
         typed[name] = cells.take(column.indices)
     table: pd.DataFrame = pa.table(typed).to_pandas()

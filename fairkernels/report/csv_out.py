@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -26,7 +27,15 @@ def write_csv(tables: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Path
         for position, chunk in enumerate(chunks):
             names = _guarded(pa.array([str(name) for name in chunk.columns])).to_pylist()
             table = pa.table([_cells(column) for _, column in chunk.items()], names=names)
+            if position == 0 and not _is_ascii(table):
+                file.write(codecs.BOM_UTF8)  # without it, spreadsheets garble accents
             arrow_csv.write_csv(table, file, arrow_csv.WriteOptions(include_header=position == 0))
+
+
+def _is_ascii(table: pa.Table) -> bool:
+    texts = [column for column in table.columns if not pa.types.is_primitive(column.type)]
+    texts.append(pa.array(table.column_names))
+    return all(pc.all(pc.string_is_ascii(text), min_count=0).as_py() for text in texts)
 
 
 def _cells(column: pd.Series[Any]) -> pa.Array:

@@ -15,7 +15,7 @@ from rich.table import Table
 from fairkernels.experiments.selection.campaign import Intake
 from fairkernels.experiments.selection.job import Job
 from fairkernels.experiments.selection.records import Records
-from fairkernels.inputs.names import match_column
+from fairkernels.inputs.names import match_column, name_key
 from fairkernels.report.csv_out import write_csv
 from fairkernels.report.terminal import text_table
 from fairkernels.storage import atomic_write
@@ -36,7 +36,11 @@ def write_tables(tables: Iterable[pd.DataFrame], path: Path) -> None:
         return
     chunks = map(_arrow, tables)
     first = next(chunks)
-    with atomic_write(path) as draft, pq.ParquetWriter(draft, first.schema) as writer:
+    text = [field.name for field in first.schema if not pa.types.is_primitive(field.type)]
+    with (
+        atomic_write(path) as draft,
+        pq.ParquetWriter(draft, first.schema, use_dictionary=text) as writer,
+    ):
         for chunk in itertools.chain([first], chunks):
             writer.write_table(chunk.cast(first.schema))
 
@@ -72,6 +76,9 @@ def columns_table(job: Job) -> Table:
     elif features is not None:
         names = " ... ".join(dict.fromkeys(schema.features[:1] + schema.features[-1:]))
         rows.append((names or "(array)", "embedding", f"{features.shape[1]:,} numbers", ""))
+    listed = {name_key(name) for name in (*(row[0] for row in rows), *schema.features)}
+    others = [name for name in pool.head if name_key(name) not in listed]
+    rows += [(name, "unused", "absent", "") for name in others[:_MOST_LINES]]
     if len(rows) > _MOST_LINES:
         # Plain number columns are the ones that hold no surprise.
         plain = [row for row in rows if row[1] == "number" and not row[3]][3:]

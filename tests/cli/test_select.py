@@ -140,7 +140,7 @@ def test_bad_files_get_a_message_and_no_output(run, people, path, change, messag
         ("--out picks.xlsx", ".csv or a .parquet"),
         ("--labeled absent.csv", "absent.csv"),
         ("--ignore height", "no column 'height'"),
-        ("--device abacus", "--device abacus"),
+        ("--device abacus", "got 'abacus'"),
     ],
 )
 def test_bad_options_change_nothing(run, people, options, message):

@@ -1,8 +1,10 @@
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from fairkernels.data.tables import column_names, find_column, read_table
+from fairkernels.data.tables import find_column, read_table
 
 CLEAN = """id,age,income,city,label
 007,31,1234.5,Oslo,Yes
@@ -93,8 +95,14 @@ def test_another_column_settles_the_decimal_mark(read):
 
 
 def test_ids_are_kept_exactly(read):
-    table = read("a,b,c\n12345678901234567890,1.50,aB\n2,2,Ab\n", text_columns=["B"])
+    table = read("a,b,c\n12345678901234567890,1.50,aB\n2,2,Ab\n", text_columns=["B", "c"])
     assert table.to_numpy().tolist() == [["12345678901234567890", "1.50", "aB"], ["2", "2", "Ab"]]
+
+
+@pytest.mark.parametrize(("late", "read_as"), [("007", "007"), ("0x1F", "0x1F"), ("2,5", 2.5)])
+def test_a_late_cell_decides_how_its_column_is_read(read, late, read_as):
+    rows = "".join(f"{number};x\n" for number in range(100, 200))
+    assert read(f"a;b\n{rows}{late};x\n")["a"].iloc[-1] == read_as
 
 
 def test_na_is_a_name_in_a_text_column(read):
@@ -104,6 +112,12 @@ def test_na_is_a_name_in_a_text_column(read):
 @pytest.mark.parametrize("text", ["a,b\n", "a,b"])
 def test_a_header_alone_is_a_table_with_no_rows(read, text):
     assert read(text).shape == (0, 2)
+
+
+def test_a_compressed_or_very_wide_file(read):
+    assert read(gzip.compress(CLEAN.encode()), name="table.csv.gz").equals(read(CLEAN))
+    header = ",".join(f"feature_{'x' * 200}{number}" for number in range(700))
+    assert read(header + "\n" + ",".join("1" * 700)).shape == (1, 700)
 
 
 def test_one_column_and_unnamed_columns(read):
@@ -120,7 +134,6 @@ def test_floats_are_read_exactly(read):
 def test_parquet_keeps_its_types_and_a_named_index(tmp_path):
     EXPECTED.set_index("id").to_parquet(tmp_path / "t.PARQUET")
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.PARQUET"), EXPECTED)
-    assert sorted(column_names(tmp_path / "t.PARQUET")) == sorted(EXPECTED)
 
 
 def test_columns_are_found_whatever_their_spelling():

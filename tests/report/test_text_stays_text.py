@@ -17,6 +17,9 @@ def test_no_cell_is_a_formula_and_all_come_back(tmp_path):
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.reader(file))
     assert not any(row[0].startswith(tuple("=+-@")) for row in rows)
+    write_csv(table, tmp_path / "whole.csv")
+    assert (tmp_path / "whole.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    assert read_table(tmp_path / "whole.csv").equals(table)
     assert rows[1][1] == "-1.5"
     pd.testing.assert_frame_equal(read_table(tmp_path / "out.csv"), table)
 

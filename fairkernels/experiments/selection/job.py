@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
+from fairkernels.bench.machine import find_device
 from fairkernels.density.chunks import Pipeline, Results, with_probs
 from fairkernels.density.score_cache import cached_results, fingerprint
 from fairkernels.density.sharded import gather, rank_of
@@ -21,12 +22,15 @@ from fairkernels.experiments.selection.records import Records
 from fairkernels.experiments.selection.request import ProgressBar, Request, no_progress
 from fairkernels.experiments.selection.schema import Schema
 from fairkernels.experiments.selection.source import Source, files_of
+from fairkernels.faction.candidates import entropy_of
+from fairkernels.faction.rows import CHUNK_ROWS
 from fairkernels.inputs.names import match_column
 from fairkernels.storage import load
 
 _SAMPLE_ROWS = 8192
 _SAMPLE_VALUES = 1 << 22
 _BATCH_VALUES = 1 << 22
+_BLOCK_VALUES = 1 << 18
 
 
 def input_files(request: Request) -> list[Path]:
@@ -56,7 +60,7 @@ class Job:
         progress: ProgressBar = no_progress,
         process_group: ProcessGroup | None = None,
     ) -> Job:
-        device = _device(request.device)
+        device = find_device(request.device)
         with progress("Reading", None):
             campaign, intakes, pool = _read(request)
             campaign.fit_encoder()
@@ -80,7 +84,25 @@ class Job:
 
     def all_terms(self, inputs: Tensor) -> Results:
         """Return the log-density, gap and entropy of encoded rows."""
-        return tuple(term.float() for term in self.campaign.learner.score(inputs))
+        learner = self.campaign.learner
+        if not self.campaign.schema.embeddings:
+            return tuple(term.float().cpu() for term in learner.score(inputs))
+        # The kernel reads embeddings as they lie in the file.
+        probs = self._probs(inputs)
+        terms = *learner.density.score(inputs.to(probs.device), probs), entropy_of(probs)
+        return tuple(term.cpu() for term in terms)
+
+    def entropy(self, inputs: Tensor) -> Results:
+        return (entropy_of(self._probs(inputs)),)
+
+    @torch.no_grad()
+    def _probs(self, inputs: Tensor) -> Tensor:
+        """Blocks are small enough for their activations to stay in cache."""
+        rows = _BLOCK_VALUES // inputs.shape[1] if self.campaign.schema.embeddings else CHUNK_ROWS
+        blocks = inputs.split(max(rows, 1)) if inputs.is_cpu else [inputs]
+        logits = torch.cat([self.campaign.learner(block) for block in blocks])
+        # With classes first the softmax runs along the rows, which is several times faster.
+        return logits.T.contiguous().softmax(0).T
 
     def scan(self, terms: Callable[[Tensor], Results]) -> Iterator[tuple[int, Results]]:
         """Yield the first row and the `terms` of each block of this rank's share of the pool."""
@@ -112,16 +134,13 @@ class Job:
             self.pool.naming_errors(),
         ):
             for block in results:
+                if len(bad := block[0].isnan().nonzero()):
+                    row = start + int(bad[0])
+                    self.pool.features(np.array([row]))  # names the cell, if one is to blame
+                    raise ValueError(f"row {row} (counting from 0) has numbers too large to score")
                 yield start, block
                 start += len(block[0])
                 advance(len(block[0]))
-
-
-def _device(name: str) -> torch.device:
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"--device {name} cannot be used here: {error}") from error
 
 
 def _read(request: Request) -> tuple[Campaign, list[Intake], Source]:

@@ -14,7 +14,6 @@ from fairkernels.density.sharded import gather
 from fairkernels.experiments.selection.job import Job
 from fairkernels.experiments.selection.matching import UNMATCHED, match_pool
 from fairkernels.experiments.selection.records import Records
-from fairkernels.faction.candidates import entropy_of
 from fairkernels.faction.strategies import UncertainFairDensity
 from fairkernels.faction.strategies.base import highest
 from fairkernels.inputs.limits import check_limit
@@ -58,12 +57,9 @@ def _unseen(job: Job, rows: np.ndarray) -> Records:
 
 
 def _most_uncertain(job: Job, count: int) -> np.ndarray:
-    def entropy(inputs: Tensor) -> Results:
-        return (entropy_of(job.campaign.learner.predict_proba(inputs)),)
-
     parts = [(torch.empty(0, dtype=torch.int64), torch.empty(0))]
     held = 0
-    for start, (values,) in job.scan(entropy):
+    for start, (values,) in job.scan(job.entropy):
         parts.append((torch.arange(start, start + len(values)), values))
         held += len(values)
         if held > 8 * count:

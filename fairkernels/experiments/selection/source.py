@@ -81,7 +81,7 @@ class Piece:
     def chunks(self) -> Iterator[Features]:
         start = self.part.first_row
         for chunk in self.part.chunks():
-            yield self.source.checked(chunk, pd.RangeIndex(start, start + len(chunk)))
+            yield self.source.prepared(chunk, pd.RangeIndex(start, start + len(chunk)))
             start += len(chunk)
 
 
@@ -164,21 +164,11 @@ class Source:
         return self._columns(columns).chunks()
 
     def features(self, rows: np.ndarray) -> Features:
-        return self.checked(self._features(None).take(rows), pd.Index(rows))
-
-    def pieces(self, process_group: ProcessGroup | None) -> list[Piece]:
-        """Return this rank's share of the features."""
-        return [Piece(self, part) for part in self._features(process_group).pieces]
-
-    def checked(self, chunk: Features, rows: pd.Index[int]) -> Features:
-        if isinstance(chunk, pd.DataFrame):
-            chunk = chunk.set_axis(rows)
-            if not self.embeddings:
-                return chunk
-            with self.naming_errors():
-                columns = [to_numbers(column) for _, column in chunk.items()]
-            chunk = torch.from_numpy(np.stack(columns, axis=1, dtype=np.float32))
-        vectors = chunk.flatten(1).float()
+        """Return some rows' features. Embeddings come as float32, and must be finite."""
+        features = self.prepared(self._features(None).take(rows), pd.Index(rows))
+        if isinstance(features, pd.DataFrame):
+            return features
+        vectors = features.float()
         if not vectors.sum().isfinite() and len(bad := (~vectors.isfinite()).nonzero()):
             row, place = bad[0].tolist()
             named = len(self.feature_columns) == vectors.shape[1]
@@ -188,6 +178,22 @@ class Source:
                 f"has {float(vectors[row, place])} in {where}"
             )
         return vectors
+
+    def pieces(self, process_group: ProcessGroup | None) -> list[Piece]:
+        """Return this rank's share of the features."""
+        return [Piece(self, part) for part in self._features(process_group).pieces]
+
+    def prepared(self, chunk: Features, rows: pd.Index[int]) -> Features:
+        """Return a chunk as a frame indexed by `rows`, or as embeddings of float32 or less."""
+        if isinstance(chunk, Tensor):
+            is_half = chunk.dtype in (torch.float16, torch.bfloat16)
+            return chunk.flatten(1) if is_half else chunk.flatten(1).float()
+        chunk = chunk.set_axis(rows)
+        if not self.embeddings:
+            return chunk
+        with self.naming_errors():
+            columns = [to_numbers(column) for _, column in chunk.items()]
+        return torch.from_numpy(np.stack(columns, axis=1, dtype=np.float32))
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
