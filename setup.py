@@ -124,7 +124,7 @@ def cuda_architectures(nvcc: str) -> list[str]:
 def plan_cuda(plan: Plan, torch: Path, nvcc: str) -> None:
     architectures = cuda_architectures(nvcc)
     command = [nvcc, "-std=c++20", "-O3", "--fmad=false", f"-I{CSRC}", "--threads=0"]
-    command += ["-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra"]
+    command += ["--expt-relaxed-constexpr", "-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra"]
     for arch in architectures:
         # PTX serves only later cards, so sm_90's is what sm_100 and sm_110 run.
         ptx = f",compute_{arch}" if arch in ("90", architectures[-1]) else ""
