@@ -107,14 +107,13 @@ FK_INLINE V hard_decision(V logit) {
   return logit > V{} ? splat<V>(1) : (logit <= V{} ? V{} : logit);
 }
 
+// `smaller`, which GCC would compile to a comparison and a blend. If either is NaN, it is `b`.
 template <class V>
-FK_INLINE V clamp(V x, V low, V high) {
-#if defined(__AVX2__) && !defined(__CUDACC__)  // GCC would compare and blend
-  if constexpr (sizeof(V) == 32 && sizeof(ScalarOf<V>) == 4) {
-    return _mm256_max_ps(low, _mm256_min_ps(high, x));
-  }
+FK_INLINE V least(V a, V b) {
+#if defined(__AVX2__) && !defined(__CUDACC__)
+  if constexpr (sizeof(V) == 32 && sizeof(ScalarOf<V>) == 4) return _mm256_min_ps(a, b);
 #endif
-  return larger(low, smaller(high, x));
+  return smaller(a, b);
 }
 
 // exp(x) = power * exp(rest), where |rest| <= ln(2) / 2, and `power` is a power of two, or else 0
@@ -127,7 +126,7 @@ struct SplitExp {
   FK_INLINE static SplitExp of(V x) {
     using F = FloatFormat<T>;
     constexpr double kLn2 = 0.6931471805599453;
-    x = clamp(x, splat<V>(T(-F::kBias * kLn2)), splat<V>(T((F::kBias + 1) * kLn2)));
+    x = least(splat<V>(T((F::kBias + 1) * kLn2)), -least(splat<V>(T(F::kBias * kLn2)), -x));
     const V rounder = splat<V>(F::kRounder + F::kBias);
     const V shifted = mul_add(x, splat<V>(T(1 / kLn2)), rounder);
     const V n = shifted - rounder;
@@ -135,42 +134,35 @@ struct SplitExp {
             mul_add(n, splat<V>(-F::kLn2Low), mul_add(n, splat<V>(-F::kLn2High), x))};
   }
 
-  struct Ratio {
-    V top, bottom;
+  struct Sigmoid {
+    V value, slope;
   };
 
-  // Pade's approximant of exp(rest). A sigmoid divides anyway, so it is half a polynomial's work.
-  FK_INLINE Ratio ratio() const {
-    const V square = rest * rest;
+  // The sigmoid at -x. It divides anyway, so exp(rest) is Pade's ratio: half a polynomial's work.
+  FK_INLINE Sigmoid falling_sigmoid() const {
+    const V square = rest * rest, one = splat<V>(1);
     V even = splat<V>(T(1.0 / 10)), odd = splat<V>(T(1.0 / 120));
     if constexpr (sizeof(T) == 8) {
       even = mul_add(square, splat<V>(1.0 / 665280), splat<V>(1.0 / 792));
       even = mul_add(square, even, splat<V>(5.0 / 44));
       odd = mul_add(square, splat<V>(1.0 / 15840), splat<V>(1.0 / 66));
     }
-    even = mul_add(square, even, splat<V>(1));
+    even = mul_add(square, even, one);
     odd = mul_add(square, odd, splat<V>(0.5));
-    return {mul_add(rest, odd, even), mul_add(-rest, odd, even)};
-  }
-
-  // 1 / (1 + exp(x)).
-  FK_INLINE V falling_sigmoid() const {
-    const Ratio r = ratio();
-    return r.bottom / mul_add(power, r.top, r.bottom);
+    const V top = power * mul_add(rest, odd, even), bottom = mul_add(-rest, odd, even);
+    const V value = bottom / (top + bottom);
+    return {value, value * least(top / (top + bottom), one)};  // infinity over infinity gives 1
   }
 };
 
 template <class V>
 FK_INLINE V sigmoid(V x) {
-  return SplitExp<V>::of(-x).falling_sigmoid();
+  return SplitExp<V>::of(-x).falling_sigmoid().value;
 }
 
 template <class V>
 FK_INLINE V sigmoid_slope(V x) {
-  const SplitExp<V> tail = SplitExp<V>::of(smaller(x, -x));
-  const auto r = tail.ratio();
-  const V sum = mul_add(tail.power, r.top, r.bottom);
-  return tail.power * (r.top * r.bottom) / (sum * sum);
+  return SplitExp<V>::of(-x).falling_sigmoid().slope;
 }
 
 }  // namespace fk

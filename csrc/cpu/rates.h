@@ -9,17 +9,18 @@ FK_INLINE int64_t element_bytes(DType dtype) {
   return visit_column({nullptr, dtype, 0}, [](const auto* data) { return sizeof(*data); });
 }
 
-// Each row's slot, which the forward pass can keep so that the backward pass need not read the
-// labels and the groups again. No data: nothing is kept.
-struct KeptSlots {
-  void* data;
-  DType dtype;  // U8, I16 or I32
+// What the forward pass can keep of each row, which leaves the backward pass only a look-up and
+// a product. No data: nothing is kept.
+struct KeptRows {
+  void* slots;
+  DType slot_dtype;  // U8, I16 or I32
+  void* slopes;      // the sigmoid's, times the weight: double for double logits, else float
 };
 
-FK_DECLARE_PER_ISA(void rates(const RatesParams& params, KeptSlots kept, const Threads& threads))
+FK_DECLARE_PER_ISA(void rates(const RatesParams& params, KeptRows kept, const Threads& threads))
 
 // The gradient is multiplied by `scale`.
-FK_DECLARE_PER_ISA(void rates_backward(const RatesParams& params, KeptSlots kept, double scale,
+FK_DECLARE_PER_ISA(void rates_backward(const RatesParams& params, KeptRows kept, double scale,
                                        const Threads& threads))
 
 // The values are those of fairkernels/ops/rates_reference.py, which defines the penalties.

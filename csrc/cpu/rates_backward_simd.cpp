@@ -35,51 +35,68 @@ void write_narrow(const float* values, int count, DType dtype, uint16_t* __restr
   for (; i < count; ++i) to[i] = half_bits(values[i]);
 }
 
-template <class To, class From>
-FK_INLINE Vec<To> load_as(const From* from) {
-  Vec<From, kLanes<To> * sizeof(From)> values;
-  memcpy(&values, from, sizeof(values));
-  return __builtin_convertvector(values, Vec<To>);
-}
-
-// `table` has an entry for the invalid slot too.
+// Leaves each row's slope in `values`.
 template <class T>
-void differentiate(const RatesParams& p, const T* table, Block<T>& block) {
+void find_slopes(const RatesParams& p, Block<T>& block) {
   using V = Vec<T>;
-  const bool in_place = p.logits.dtype == block.kDType && block.count == block.padded;
-  T* gradients = in_place ? static_cast<T*>(p.grad_logits) + block.first : block.values;
+  block.read(p);
   const T* logits = block.logits;
-  const bool weighted = p.weights.data;
-  const int32_t invalid = p.slots();
   const V scale = splat<V>(T(p.inverse_temperature));
   const Lookahead ahead(p, block.first);
   for (int i = 0, n = block.padded; i < n; i += kLanes<T>) {
     if (i % kStepRows == 0) ahead.fetch(i);
-    V gradient{};
-    for (int lane = 0; lane < kLanes<T>; ++lane) gradient[lane] = table[block.slots[i + lane]];
-    if (weighted) gradient *= load_as<T>(block.weights + i);
-    gradient *= sigmoid_slope(load<V>(logits + i) * scale);
-    const auto slots = load_as<typename Lanes<T>::Bits>(block.slots + i);
-    store(gradients + i, slots == invalid ? V{} : gradient);
+    store(block.values + i, sigmoid_slope(load<V>(logits + i) * scale));
   }
-  if (in_place) return;
+  block.weigh(p, block.values);
+  for (int i = 0; block.invalid_rows && i < block.count; ++i) {
+    if (block.slots[i] == p.slots()) block.values[i] = 0;
+  }
+}
+
+// `table` has an entry for the invalid slot, and for every value of a byte.
+template <class T, class Slot>
+void write_gradients(const RatesParams& p, const T* table, const Slot* slots, const T* slopes,
+                     int64_t first, int count) {
+  T wide[kBlockRows];
+  const bool narrow = p.logits.dtype != Block<T>::kDType;
+  T* gradients = narrow ? wide : static_cast<T*>(p.grad_logits) + first;
+  const uint32_t invalid = p.slots();
+  const auto entry = [&](int i) {
+    return table[sizeof(Slot) == 1 ? slots[i] : smaller(uint32_t(slots[i]), invalid)];
+  };
+  int i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    Vec<T> entries{};
+    for (int lane = 0; lane < kLanes<T>; ++lane) entries[lane] = entry(i + lane);
+    store(gradients + i, entries * load<Vec<T>>(slopes + i));
+  }
+  for (; i < count; ++i) gradients[i] = entry(i) * slopes[i];
   if constexpr (std::is_same_v<T, float>) {
-    if (p.logits.dtype != DType::F32) {
-      uint16_t* to = static_cast<uint16_t*>(p.grad_logits) + block.first;
-      return write_narrow(gradients, block.count, p.logits.dtype, to);
-    }
+    uint16_t* to = static_cast<uint16_t*>(p.grad_logits) + first;
+    if (narrow) write_narrow(wide, count, p.logits.dtype, to);
   }
-  memcpy(static_cast<T*>(p.grad_logits) + block.first, gradients, block.count * sizeof(T));
 }
 
 template <class T>
-void backward(const RatesParams& p, KeptSlots kept, double scale, const Threads& threads) {
-  const int32_t slots = p.slots();
-  const Scratch<T> scratch(slots + 1);
+void differentiate(const RatesParams& p, KeptRows kept, const T* table, Block<T>& block) {
+  if (!kept.slots) {
+    find_slopes(p, block);
+    return write_gradients(p, table, block.slots, block.values, block.first, block.count);
+  }
+  visit_slots(kept, [&](const auto* slots) {
+    const T* slopes = static_cast<const T*>(kept.slopes) + block.first;
+    write_gradients(p, table, slots + block.first, slopes, block.first, block.count);
+  });
+}
+
+template <class T>
+void backward(const RatesParams& p, KeptRows kept, double scale, const Threads& threads) {
+  const int32_t slots = p.slots(), size = larger(slots, int32_t{UINT8_MAX}) + 1;
+  const Scratch<T> scratch(size);
   T* table = scratch.data();
   scale *= p.inverse_temperature;
   for (int32_t slot = 0; slot < slots; ++slot) table[slot] = T(p.grad_sums[slot] * scale);
-  table[slots] = 0;
+  for (int32_t slot = slots; slot < size; ++slot) table[slot] = 0;
 
   Tickets tickets;
   threads.run(int(smaller<int64_t>(threads.count, p.rows / kTicketRows)), [&](int) {
@@ -87,8 +104,8 @@ void backward(const RatesParams& p, KeptSlots kept, double scale, const Threads&
     for (int64_t begin; (begin = tickets.take() * kTicketRows) < p.rows;) {
       const int64_t end = smaller(begin + kTicketRows, p.rows);
       for (int64_t first = begin; first < end; first += kBlockRows) {
-        block.read(p, first, end, {kept.data, kept.dtype, 1});
-        differentiate(p, table, block);
+        block.cover(first, end);
+        differentiate(p, kept, table, block);
       }
     }
   });
@@ -98,7 +115,7 @@ void backward(const RatesParams& p, KeptSlots kept, double scale, const Threads&
 
 namespace FK_ISA {
 
-void rates_backward(const RatesParams& p, KeptSlots kept, double scale, const Threads& threads) {
+void rates_backward(const RatesParams& p, KeptRows kept, double scale, const Threads& threads) {
   (p.logits.dtype == DType::F64 ? backward<double> : backward<float>)(p, kept, scale, threads);
 }
 

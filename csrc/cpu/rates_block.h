@@ -40,6 +40,13 @@ void read_ids(const ColumnView& column, int64_t first, int count, int32_t* to) {
   });
 }
 
+template <class Visitor>
+void visit_slots(KeptRows kept, Visitor visitor) {
+  if (kept.slot_dtype == DType::U8) return visitor(static_cast<uint8_t*>(kept.slots));
+  if (kept.slot_dtype == DType::I16) return visitor(static_cast<int16_t*>(kept.slots));
+  visitor(static_cast<int32_t*>(kept.slots));
+}
+
 // Asks for a later block of each contiguous column, a step at a time, while this one is worked on.
 class Lookahead {
  public:
@@ -78,31 +85,33 @@ struct Block {
   int64_t first;
   int count, padded, invalid_rows;
 
-  void read(const RatesParams& p, int64_t from, int64_t end, const ColumnView& known_slots) {
+  void cover(int64_t from, int64_t end) {
     first = from;
     count = int(smaller<int64_t>(end - from, kBlockRows));
     padded = int(ceil_div(count, kStepRows)) * kStepRows;
+  }
+
+  void read(const RatesParams& p) {
     const bool in_place = p.logits.dtype == kDType && p.logits.stride == 1 && count == padded;
     logits = in_place ? static_cast<const T*>(p.logits.data) + first : values;
     if (!in_place) read_reals(p.logits, values);
     if (p.weights.data) read_reals(p.weights, weights);
-    known_slots.data ? read_known_slots(p, known_slots) : find_slots(p);
+    find_slots(p);
     for (int i = count; i < padded; ++i) {
       slots[i] = p.slots();
       weights[i] = values[i] = 0;
     }
   }
 
+  void weigh(const RatesParams& p, T* slopes) const {
+    if (!p.weights.data) return;
+    for (int i = 0, n = count; i < n; ++i) slopes[i] *= T(weights[i]);
+  }
+
  private:
   template <class To>
   void read_reals(const ColumnView& column, To* to) const {
     convert_reals(column.data, column.dtype, first * column.stride, column.stride, count, to);
-  }
-
-  void read_known_slots(const RatesParams& p, const ColumnView& known) {
-    read_ids(known, first, count, slots);
-    const uint32_t invalid = p.slots();
-    for (int i = 0, n = count; i < n; ++i) slots[i] = smaller(uint32_t(slots[i]), invalid);
   }
 
   void find_slots(const RatesParams& p) {

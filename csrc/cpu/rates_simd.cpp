@@ -20,7 +20,7 @@ struct SmallTable {
 };
 
 template <class T>
-void decide(const RatesParams& p, Block<T>& block) {
+void decide(const RatesParams& p, Block<T>& block, T* kept_slopes) {
   using V = Vec<T>;
   const T* logits = block.logits;
   const int vectors = block.padded / kLanes<T>;
@@ -34,7 +34,19 @@ void decide(const RatesParams& p, Block<T>& block) {
   const V scale = splat<V>(T(-p.inverse_temperature));
   SplitExp<V> splits[kBlockRows / kLanes<T>];
   for (int i = 0; i < vectors; ++i) splits[i] = SplitExp<V>::of(logit(i) * scale);
-  for (int i = 0; i < vectors; ++i) write(i, splits[i].falling_sigmoid());
+  if (!kept_slopes) {
+    for (int i = 0; i < vectors; ++i) write(i, splits[i].falling_sigmoid().value);
+    return;
+  }
+  T ragged[kBlockRows];
+  T* slopes = block.count == block.padded ? kept_slopes + block.first : ragged;
+  for (int i = 0; i < vectors; ++i) {
+    const auto [value, slope] = splits[i].falling_sigmoid();
+    write(i, value);
+    store(slopes + i * kLanes<T>, slope);
+  }
+  block.weigh(p, slopes);
+  if (slopes == ragged) memcpy(kept_slopes + block.first, ragged, block.count * sizeof(T));
 }
 
 template <bool Weighted, class T>
@@ -67,35 +79,26 @@ void narrow(const int32_t* slots, int count, Slot* __restrict to) {
   for (int i = 0; i < count; ++i) to[i] = Slot(slots[i]);
 }
 
-void keep(const int32_t* slots, int64_t first, int count, KeptSlots kept) {
-  switch (kept.dtype) {
-    case DType::U8:
-      return narrow(slots, count, static_cast<uint8_t*>(kept.data) + first);
-    case DType::I16:
-      return narrow(slots, count, static_cast<int16_t*>(kept.data) + first);
-    default:
-      return narrow(slots, count, static_cast<int32_t*>(kept.data) + first);
-  }
-}
-
 // Returns the number of invalid rows.
 template <class T, class AnyTable>
-int64_t add_rows(const RatesParams& p, KeptSlots kept, int64_t begin, int64_t end,
-                 AnyTable& table) {
+int64_t add_rows(const RatesParams& p, KeptRows kept, int64_t begin, int64_t end, AnyTable& table) {
   Block<T> block;
   int64_t invalid_rows = 0;
   for (int64_t first = begin; first < end; first += kBlockRows) {
-    block.read(p, first, end, {});
+    block.cover(first, end);
+    block.read(p);
     invalid_rows += block.invalid_rows;
-    decide(p, block);
-    if (kept.data) keep(block.slots, first, block.count, kept);
+    decide(p, block, static_cast<T*>(kept.slopes));
+    if (kept.slots) {
+      visit_slots(kept, [&](auto* slots) { narrow(block.slots, block.count, slots + first); });
+    }
     p.weights.data ? add_block<true>(p, block, table) : add_block<false>(p, block, table);
   }
   return invalid_rows;
 }
 
 template <class T>
-int64_t tally_part(const RatesParams& p, KeptSlots kept, int64_t begin, int64_t end, Table table) {
+int64_t tally_part(const RatesParams& p, KeptRows kept, int64_t begin, int64_t end, Table table) {
   const int32_t slots = p.slots();
   if (slots >= SmallTable::kSlots || end - begin < SmallTable::kCopies * slots) {
     memset(table.sums, 0, slots * sizeof(double));
@@ -118,7 +121,7 @@ int64_t tally_part(const RatesParams& p, KeptSlots kept, int64_t begin, int64_t 
 
 namespace FK_ISA {
 
-void rates(const RatesParams& p, KeptSlots kept, const Threads& threads) {
+void rates(const RatesParams& p, KeptRows kept, const Threads& threads) {
   const int64_t slots = p.slots();
   // At least four rows a slot, so that the parts' tables take at most four bytes a row.
   const int64_t most = smaller(p.rows / larger(kLeastPartRows, 4 * slots), kMostParts);

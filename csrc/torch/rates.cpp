@@ -22,13 +22,12 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 #endif
 }
 
-void tally(const RatesParams& p, cpu::KeptSlots kept) {
-  if (kept.data) prefer_huge_pages(kept.data, p.rows * cpu::element_bytes(kept.dtype));
+void tally(const RatesParams& p, cpu::KeptRows kept) {
   for (double* table : {p.sums, p.counts}) prefer_huge_pages(table, p.slots() * sizeof(double));
   FK_DISPATCH(rates)(p, kept, torch_threads());
 }
 
-void differentiate(const RatesParams& p, cpu::KeptSlots kept, double scale) {
+void differentiate(const RatesParams& p, cpu::KeptRows kept, double scale) {
   prefer_huge_pages(p.grad_logits, p.rows * cpu::element_bytes(p.logits.dtype));
   FK_DISPATCH(rates_backward)(p, kept, scale, torch_threads());
 }
@@ -41,20 +40,29 @@ void backward_on_cpu(const RatesParams& p, const Tensor&) { differentiate(p, {},
 
 enum Reading : int64_t { kAsGiven, kMinusOneIsNegative, kInvalid };
 
+DType arithmetic_of(DType logits) { return logits == DType::F64 ? DType::F64 : DType::F32; }
+
+void* fresh_data(const Tensor& tensor, DType dtype) {
+  prefer_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * cpu::element_bytes(dtype));
+  return tensor.mutable_data_ptr();
+}
+
 struct Checked {
   Reading reading;
-  std::optional<Tensor> slots;
+  std::optional<Tensor> slots, row_slopes;
 };
 
-Checked checked_tally(RatesParams p, const Tensor& logits, bool has_unlabelled, bool keep_slots) {
-  Checked result{kAsGiven, {}};
-  cpu::KeptSlots kept{};
-  if (keep_slots) {
-    kept.dtype = p.slots() <= UINT8_MAX   ? DType::U8
-                 : p.slots() <= INT16_MAX ? DType::I16
-                                          : DType::I32;
-    result.slots = allocate(logits, {p.rows}, kept.dtype);
-    kept.data = result.slots->mutable_data_ptr();
+Checked checked_tally(RatesParams p, const Tensor& logits, bool has_unlabelled, bool keep_rows) {
+  Checked result{kAsGiven, {}, {}};
+  cpu::KeptRows kept{};
+  if (keep_rows) {
+    const DType narrowest = p.slots() <= UINT8_MAX   ? DType::U8
+                            : p.slots() <= INT16_MAX ? DType::I16
+                                                     : DType::I32;
+    const DType real = arithmetic_of(p.logits.dtype);
+    result.slots = allocate(logits, {p.rows}, narrowest);
+    result.row_slopes = allocate(logits, {p.rows}, real);
+    kept = {fresh_data(*result.slots, narrowest), narrowest, fresh_data(*result.row_slopes, real)};
   }
   int64_t invalid;
   p.invalid = &invalid;
@@ -75,26 +83,28 @@ Checked checked_tally(RatesParams p, const Tensor& logits, bool has_unlabelled, 
 
 double* doubles(const Tensor& table) { return static_cast<double*>(table.mutable_data_ptr()); }
 
-// Sums, counts, each row's slot, and the Reading.
-std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t> eager_rates(
-    Tensor logits, std::optional<Tensor> labels, Tensor groups, int64_t num_groups,
-    std::optional<Tensor> weights, double temperature, bool has_unlabelled, bool keep_slots,
-    bool hard) {
+// Two results, the Reading, and if asked for, each row's slot and slope.
+using Outputs = std::tuple<Tensor, Tensor, int64_t, std::optional<Tensor>, std::optional<Tensor>>;
+
+// The results are the sums and the counts.
+Outputs eager_rates(Tensor logits, std::optional<Tensor> labels, Tensor groups, int64_t num_groups,
+                    std::optional<Tensor> weights, double temperature, bool has_unlabelled,
+                    bool keep_rows, bool hard) {
   RatesParams p = describe_rows(logits, labels, groups, num_groups, weights, temperature);
   Tensor sums = allocate(logits, {num_groups, kRateColumns}, DType::F64);
   Tensor counts = allocate(logits, {num_groups, kRateColumns}, DType::F64);
   p.hard = hard;
   p.sums = doubles(sums);
   p.counts = doubles(counts);
-  const Checked checked = checked_tally(p, logits, has_unlabelled, keep_slots);
-  return {sums, counts, checked.slots, checked.reading};
+  const Checked checked = checked_tally(p, logits, has_unlabelled, keep_rows && !hard);
+  return {sums, counts, checked.reading, checked.slots, checked.row_slopes};
 }
 
-// The penalty, its slopes by the sums, each row's slot, and the Reading.
-std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t> eager_penalty(
-    Tensor logits, std::optional<Tensor> labels, Tensor groups, int64_t num_groups,
-    std::optional<Tensor> weights, double temperature, bool has_unlabelled, bool keep_slots,
-    int64_t classes, int64_t criterion, int64_t form, double damping) {
+// The results are the penalty and its slopes by the sums.
+Outputs eager_penalty(Tensor logits, std::optional<Tensor> labels, Tensor groups,
+                      int64_t num_groups, std::optional<Tensor> weights, double temperature,
+                      bool has_unlabelled, bool keep_rows, int64_t classes, int64_t criterion,
+                      int64_t form, double damping) {
   RatesParams p = describe_rows(logits, labels, groups, num_groups, weights, temperature);
   if (classes < 1 || num_groups % classes) {
     reject("classes", "a divisor of num_groups", std::to_string(classes));
@@ -112,10 +122,9 @@ std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t> eager_penalty(
     checked_tally(unweighted, logits, true, false);
   }
   p.counts = &memory[size];
-  const Checked checked = checked_tally(p, logits, has_unlabelled, keep_slots);
+  const Checked checked = checked_tally(p, logits, has_unlabelled, keep_rows);
 
   Tensor slopes = allocate(logits, {num_groups, kRateColumns}, DType::F64);
-  prefer_huge_pages(doubles(slopes), size * sizeof(double));
   const double value = cpu::rate_penalty(
       {.groups = num_groups / classes,
        .classes = classes,
@@ -126,7 +135,7 @@ std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t> eager_penalty(
        .form = cpu::Form(form),
        .damping = damping,
        .negatives = checked.reading == kMinusOneIsNegative ? kUnlabelled : kNegatives},
-      doubles(slopes));
+      static_cast<double*>(fresh_data(slopes, DType::F64)));
   const bool wide = p.logits.dtype == DType::F64;
   Tensor penalty = allocate(logits, {}, wide ? DType::F64 : DType::F32);
   if (wide) {
@@ -134,25 +143,29 @@ std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t> eager_penalty(
   } else {
     *static_cast<float*>(penalty.mutable_data_ptr()) = float(value);
   }
-  return {penalty, slopes, checked.slots, checked.reading};
+  return {penalty, slopes, checked.reading, checked.slots, checked.row_slopes};
 }
 
 // `grad` is that of the penalty, or without `slopes` that of the sums.
-Tensor eager_backward(Tensor grad, std::optional<Tensor> slopes, Tensor slots, Tensor logits,
-                      std::optional<Tensor> weights, double temperature) {
+Tensor eager_backward(Tensor grad, std::optional<Tensor> slopes, Tensor slots, Tensor row_slopes,
+                      Tensor logits, double temperature) {
   double scale = 1;
   if (slopes) {
     check_shape(grad, "grad", {});
     scale = load_real<double>(grad.const_data_ptr(), check_real(grad, "grad"), 0);
   }
   Tensor& table = slopes ? *slopes : grad;
-  RatesParams p = describe_logits(logits, check_table(table, "grad", logits), weights, temperature);
-  contiguous_data(slots);
-  const DType slot_dtype = row_values(slots, "slots", logits, check_id_dtype).dtype;
+  RatesParams p = describe_logits(logits, check_table(table, "grad", logits), {}, temperature);
+  check_shape(slots, "slots", {p.rows});
+  check_shape(row_slopes, "row_slopes", {p.rows});
+  check_dtype(row_slopes, "row_slopes", {arithmetic_of(p.logits.dtype)});
+  const cpu::KeptRows kept{const_cast<void*>(contiguous_data(slots)),
+                           check_dtype(slots, "slots", {DType::U8, DType::I16, DType::I32}),
+                           const_cast<void*>(contiguous_data(row_slopes))};
   Tensor grad_logits = allocate(logits, {p.rows}, p.logits.dtype);
   p.grad_sums = static_cast<const double*>(table.const_data_ptr());
   p.grad_logits = grad_logits.mutable_data_ptr();
-  differentiate(p, {slots.mutable_data_ptr(), slot_dtype}, scale);
+  differentiate(p, kept, scale);
   return grad_logits;
 }
 
@@ -160,7 +173,7 @@ Tensor eager_backward(Tensor grad, std::optional<Tensor> slopes, Tensor slots, T
 
 #define FK_EAGER_ROWS                                                               \
   "Tensor logits, Tensor? labels, Tensor groups, int num_groups, Tensor? weights, " \
-  "float temperature, bool has_unlabelled, bool keep_slots"
+  "float temperature, bool has_unlabelled, bool keep_rows"
 
 STABLE_TORCH_LIBRARY_FRAGMENT(fairkernels, m) {
   m.def(
@@ -169,11 +182,13 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fairkernels, m) {
   m.def(
       "soft_rates_backward(Tensor grad_sums, Tensor logits, Tensor? labels, Tensor groups, "
       "Tensor? weights=None, float temperature=1.0) -> Tensor");
-  m.def("_eager_rates(" FK_EAGER_ROWS ", bool hard) -> (Tensor, Tensor, Tensor?, int)");
+  m.def("_eager_rates(" FK_EAGER_ROWS ", bool hard) -> (Tensor, Tensor, int, Tensor?, Tensor?)");
   m.def("_eager_penalty(" FK_EAGER_ROWS
-        ", int classes, int criterion, int form, float damping) -> (Tensor, Tensor, Tensor?, int)");
+        ", int classes, int criterion, int form, float damping) -> (Tensor, Tensor, int, Tensor?, "
+        "Tensor?)");
   m.def(
-      "_eager_backward(Tensor grad, Tensor? slopes, Tensor slots, Tensor logits, Tensor? weights, "
+      "_eager_backward(Tensor grad, Tensor? slopes, Tensor slots, Tensor row_slopes, Tensor "
+      "logits, "
       "float temperature) -> Tensor");
 }
 

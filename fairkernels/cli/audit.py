@@ -79,7 +79,10 @@ def audit(
     if threshold != threshold:
         raise ValueError("--threshold: expected a number, got nan")
     if table.empty:
-        say(json.dumps({"rows": 0}) if as_json else f"TOO THIN: {file} has no rows")
+        empty = {"status": "too thin", "reason": f"{file} has no rows", "max_gap": max_gap}
+        say(
+            json.dumps({"rows": 0, "verdict": empty}) if as_json else f"TOO THIN: {empty['reason']}"
+        )
         raise typer.Exit(_EXIT_CODES["too thin"])
 
     outcomes = read_outcomes(table[label], table[prediction], positive, unlabeled, threshold)

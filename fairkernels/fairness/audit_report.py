@@ -237,7 +237,7 @@ class AuditReport:
         return float(np.delete(self._counts, thin, axis=0).sum() / self._counts.sum())
 
     def verdict(self, max_gap: float, min_coverage: float = 0.9) -> Verdict:
-        """Fails if the gap exceeds `max_gap` beyond noise; passes only on data that could show it."""
+        """Fails if the gap exceeds `max_gap` beyond noise. Only data that could show so passes."""
         for name, value in (("max_gap", max_gap), ("min_coverage", min_coverage)):
             if not 0 <= value <= 1:
                 raise ValueError(f"{name}: expected a number from 0 to 1, got {value}")

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 
 # Outcomes further than this many standard deviations from the mean cannot move a percentile.
 _REACH = 7.0
-_NEWTON_STEPS = 8
+_NEWTON_STEPS = 5
 
 
 def critical_value(confidence: float, comparisons: int = 1) -> float:
@@ -31,20 +31,22 @@ def wilson_interval(rates: Floats, sizes: Floats, z: float) -> tuple[Floats, Flo
 def upper_margin(rates: Floats, sizes: Floats, z: float) -> Floats:
     """How far above each observed rate the true one may lie.
 
-    This inverts the likelihood ratio with a continuity correction. It tracks Clopper and Pearson's
-    exact limit far into the tail, where Wilson's is too short for rare outcomes.
+    This inverts the likelihood ratio with a continuity correction. It tracks the exact
+    Clopper-Pearson limit far into the tail, where Wilson's is too short for rare outcomes.
     """
-    corrected = rates + 0.5 / sizes
+    n = sizes + 1 / 3
+    corrected = (rates * sizes + 2 / 3) / n
     p = corrected.clip(max=1 - 1e-12)
-    target = z * z / (2 * sizes) - p * np.log(p) - (1 - p) * np.log1p(-p)
-    # Newton's method on the log-odds x, where the equation is convex; it starts above the root.
-    x = np.minimum(target / (1 - p), 30.0)
-    x = np.minimum(x, np.log(p / (1 - p)) + z * z / (sizes * p * (1 - p)) + 1)
+    divergence = z * z / (2 * n)
+    target = divergence - p * np.log(p) - (1 - p) * np.log1p(-p)
+    # Newton's method on the log-odds x, where the equation is convex, from bounds above the root.
+    reach = np.sqrt(2 * divergence * np.minimum(p, 1 - p)) + 2 * divergence * (p < 0.5)
+    start = (p + reach).clip(max=1 - 1e-13)
+    x = np.minimum(np.log(start / (1 - start)), target / (1 - p))
     for _ in range(_NEWTON_STEPS):
         excess = np.logaddexp(0, x) - p * x - target
-        x = np.minimum(x - excess / np.maximum(1 / (1 + np.exp(-x)) - p, 1e-300), 30.0)
-    margin: Floats = np.where(corrected >= 1, 1.0, 1 / (1 + np.exp(-x))) - rates
-    return margin
+        x -= excess.clip(min=0) / (1 / (1 + np.exp(-x)) - p)
+    return np.where(corrected >= 1, 1.0, 1 / (1 + np.exp(-x))) - rates
 
 
 def deviation_outcomes(

@@ -26,8 +26,8 @@ class _WithGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, computed: tuple[Any, ...]) -> Tensor:
-        result, slopes, slots, ctx.rows, ctx.reading, ctx.penalty = computed
-        ctx.save_for_backward(slopes, slots, logits, ctx.rows[3])
+        result, slopes, kept, ctx.rows, ctx.reading, ctx.penalty = computed
+        ctx.save_for_backward(slopes, *kept, logits)
         return result
 
     @staticmethod
@@ -35,7 +35,7 @@ class _WithGradient(torch.autograd.Function):
         if not torch.is_grad_enabled():
             return _BACKWARD(grad, *ctx.saved_tensors, ctx.rows[4]), None
         # Under create_graph the gradient must have a gradient, so take the long way.
-        logits, (labels, *rest) = ctx.saved_tensors[2], ctx.rows
+        logits, (labels, *rest) = ctx.saved_tensors[-1], ctx.rows
         if ctx.penalty and ctx.reading == _MINUS_ONE_IS_NEGATIVE:
             labels = labels == 1
         result, counts, _ = soft_rates(logits, labels, *rest)
@@ -55,11 +55,11 @@ def eager_rates(
     """Sums and counts."""
     values = logits.detach() if logits.requires_grad else logits
     learning = logits.requires_grad and not hard and torch.is_grad_enabled()
-    sums, counts, slots, reading = _RATES(values, *rows, has_unlabelled, learning, hard)
+    sums, counts, reading, *kept = _RATES(values, *rows, has_unlabelled, learning, hard)
     if reading == _INVALID:
         return None
     if learning:
-        sums = _with_gradient(logits, (sums, None, slots, rows, reading, None))
+        sums = _with_gradient(logits, (sums, None, kept, rows, reading, None))
     return (sums.flip(1), counts.flip(1)) if reading == _MINUS_ONE_IS_NEGATIVE else (sums, counts)
 
 
@@ -68,9 +68,9 @@ def eager_penalty(
 ) -> Tensor | None:
     learning = logits.requires_grad and torch.is_grad_enabled()
     values = logits.detach() if learning else logits
-    value, slopes, slots, reading = _PENALTY(values, *rows, has_unlabelled, learning, *penalty)
+    value, slopes, reading, *kept = _PENALTY(values, *rows, has_unlabelled, learning, *penalty)
     if reading == _INVALID:
         return None
     if learning:
-        return _with_gradient(logits, (value, slopes, slots, rows, reading, penalty))
+        return _with_gradient(logits, (value, slopes, kept, rows, reading, penalty))
     return value

@@ -1,0 +1,162 @@
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+from sklearn import metrics
+
+import fairkernels as fk
+
+
+def population(rows, seed=0, bias=0.0):
+    random = np.random.default_rng(seed)
+    people = pd.DataFrame(
+        {"sex": random.choice(["F", "M"], rows), "race": random.integers(3, size=rows)}
+    )
+    y = random.integers(2, size=rows)
+    favoured = bias * ((people.sex == "M") & (people.race == 2)).to_numpy()
+    return y, (random.random(rows) < 0.2 + 0.5 * y + favoured).astype(int), people
+
+
+def assert_same_report(a, b):
+    pd.testing.assert_frame_equal(a.by_group, b.by_group)
+    assert (a.worst_group, a.not_measured) == (b.worst_group, b.not_measured)
+    assert a.noise_floor == pytest.approx(b.noise_floor, nan_ok=True)
+
+
+def assert_matches_the_libraries(y, decisions, people, weights):
+    fairlearn = pytest.importorskip("fairlearn.metrics")
+    report = fk.audit(y, decisions, people, sample_weight=weights)
+    names = ("true_positive_rate", "false_positive_rate", "selection_rate")
+    functions = {name: getattr(fairlearn, name) for name in names}
+    frame = fairlearn.MetricFrame(
+        metrics=functions,
+        y_true=y,
+        y_pred=decisions,
+        sensitive_features=people,
+        sample_params={name: {"sample_weight": weights} for name in names},
+    )
+    ours, theirs = report.by_group[list(names)], frame.by_group.dropna()
+    assert ours.index.tolist() == theirs.index.tolist()
+    np.testing.assert_allclose(ours.fillna(0), theirs, atol=1e-12)  # fairlearn's rate of no rows
+    spread = theirs.where(ours.notna()).agg(lambda rates: rates.max() - rates.min())
+    assert report.demographic_parity_difference == pytest.approx(frame.difference()[names[2]])
+    assert report.demographic_parity_ratio == pytest.approx(frame.ratio()[names[2]])
+    assert report.equal_opportunity_difference == pytest.approx(spread[names[0]])
+    assert report.equalized_odds_difference == pytest.approx(spread[list(names[:2])].max())
+
+    enough = report.by_group[["positives", "negatives"]].to_numpy() >= 30
+    deviations = (theirs - frame.overall).abs().iloc[:, :2].where(enough).max(axis=1)
+    assert report.equalized_odds_gap == pytest.approx(deviations.max())
+    assert report.worst_group == deviations.idxmax()
+    for name in ("accuracy", "balanced_accuracy"):
+        expected = getattr(metrics, f"{name}_score")(y, decisions, sample_weight=weights)
+        assert getattr(report, name) == pytest.approx(expected)
+    ids = people.groupby(list(people), observed=True).ngroup()
+    joint = pd.crosstab(ids.to_numpy(), decisions, weights, aggfunc="sum").fillna(0).to_numpy()
+    assert report.mutual_information == pytest.approx(
+        metrics.mutual_info_score(None, None, contingency=joint)
+    )
+
+
+def test_matches_fairlearn_and_scikit_learn():
+    weights = np.random.default_rng(1).integers(1, 9, 3000)
+    assert_matches_the_libraries(*population(3000, bias=0.2), weights)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_matches_fairlearn_and_scikit_learn_on_acs(data_dir, weighted):
+    path = data_dir / "acs_income_ca_mi_2014_2018.parquet"
+    acs = pd.read_parquet(path, filters=[("year", "==", 2014), ("state", "==", "CA")])
+    people = acs[["SEX", "RAC1P"]].assign(age=np.digitize(acs.AGEP, [30, 45, 60]))
+    decisions = ((acs.SCHL >= 20) & (acs.WKHP >= 35)).to_numpy(int)
+    weights = acs.WKHP.to_numpy(int) if weighted else np.ones(len(acs), int)
+    assert_matches_the_libraries(acs.label.to_numpy(int), decisions, people, weights)
+
+
+def test_intervals_are_wilsons():
+    y, decisions, people = population(200)
+    for row in fk.audit(y, decisions, people, confidence=0.9).by_group.itertuples():
+        test = stats.binomtest(round(row.true_positive_rate * row.positives), row.positives)
+        limits = row.true_positive_rate_low, row.true_positive_rate_high
+        assert limits == pytest.approx(tuple(test.proportion_ci(0.9, "wilson")))
+
+
+def test_the_scale_of_the_weights_changes_nothing_and_zero_drops_a_row():
+    y, decisions, people = population(900)
+    weights = np.where(np.arange(900) < 800, 1000.0, 0)
+    weighted = fk.audit(y, decisions, people, sample_weight=weights)
+    assert_same_report(weighted, fk.audit(y[:800], decisions[:800], people[:800]))
+
+
+def test_a_group_with_no_positives_is_not_measured_and_never_passes():
+    y, decisions, people = population(4000)
+    y[people.sex == "F"] = 0
+    report = fk.audit(y, decisions, people.sex)
+    assert math.isnan(report.by_group.true_positive_rate["F"])
+    assert ("F", "true_positive_rate", 0) in report.not_measured
+    assert report.verdict(0.9).status == "too thin"
+    assert json.loads(json.dumps(report.to_dict()))["by_group"][0]["true_positive_rate"] is None
+
+
+@pytest.mark.parametrize(
+    ("rows", "bias", "status"),
+    [(20_000, 0, "pass"), (20_000, 0.25, "fail"), (600, 0, "too thin"), (40, 0.25, "too thin")],
+)
+def test_verdicts(rows, bias, status):
+    verdict = fk.audit(*population(rows, bias=bias)).verdict(0.1)
+    assert verdict.status == status
+    assert bool(verdict) == (status == "pass")
+    assert status != "fail" or "sex=M, race=2" in verdict.reason
+
+
+def test_many_rows_in_thin_groups_prevent_a_pass():
+    y, decisions, people = population(20_000)
+    groups = np.where(np.arange(20_000) < 5000, np.arange(20_000) // 10 + 3, people.race)
+    report = fk.audit(y, decisions, groups)
+    assert report.coverage == 0.75
+    assert report.verdict(0.1).status == "too thin"
+    assert report.verdict(0.1, min_coverage=0.7)
+
+
+@pytest.mark.parametrize("classes", [(-1, 1), (False, True), ("no", "yes"), (1, 2)])
+def test_batches_equal_one_call_whichever_class_and_group_come_first(classes):
+    y, decisions, people = population(1500)
+    auditor, spell = fk.Auditor(), np.array(classes)
+    first = (y == 1) & (decisions == 1) & (people.sex == "M").to_numpy()
+    for rows in (first, np.zeros(1500, bool), ~first):
+        auditor.update(spell[y[rows]], spell[decisions[rows]], people[rows])
+    assert_same_report(auditor.report(), fk.audit(torch.tensor(y), decisions.tolist(), people))
+
+
+def test_pos_label_and_unlabelled_rows():
+    report = fk.audit(list("aab?b"), list("abbaa"), [0, 0, 0, 0, 0], pos_label="a", unlabeled="?")
+    assert report.by_group.loc[0, ["count", "positives", "negatives"]].tolist() == [5, 2, 2]
+    assert (report.selection_rate, report.accuracy) == (0.6, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y_true": [0, 1, 2]}, "y_true: .*got 0, 1, 2"),
+        ({"y_pred": [0.2, 0.9, 0.4]}, "0.2.*threshold"),
+        ({"y_pred": [0, None, 1]}, "row 1 is missing"),
+        ({"y_pred": [0, 1]}, "y_pred: expected 3 rows, .*got 2"),
+        ({"sensitive_features": list("cdef")}, "sensitive_features: expected 3 rows, .*got 4"),
+        ({"sample_weight": [1, math.nan, 1]}, "sample_weight: .*got nan in row 1"),
+    ],
+)
+def test_a_bad_batch_is_named_and_loses_nothing(change, message):
+    batch = {"y_true": [0, 1, 1], "y_pred": [0, 1, 0], "sensitive_features": list("aab")}
+    auditor = fk.Auditor().update(**batch)
+    with pytest.raises(ValueError, match=message):
+        auditor.update(**batch | change)
+    assert_same_report(auditor.report(), fk.audit(**batch))
+
+
+def test_no_rows_is_an_error():
+    with pytest.raises(ValueError, match="expected rows"):
+        fk.audit([], [], [])

@@ -1,0 +1,164 @@
+import math
+from functools import partial
+
+import pytest
+import torch
+
+import fairkernels as fk
+
+FORMS = ["absolute", "squared", "range"]
+
+
+def parity(logits, y, groups, num_groups, unlabeled=None, **options):
+    return fk.demographic_parity_penalty(logits, groups, num_groups, **options)
+
+
+# Each penalty, with the labels of the rows that each of its rates is taken over.
+PENALTIES = {
+    "odds": (fk.equalized_odds_penalty, [[0], [1]]),
+    "opportunity": (fk.equal_opportunity_penalty, [[1]]),
+    "parity": (parity, [[-1, 0, 1]]),
+}
+
+
+def sample(rows, num_groups, width=(), classes=2, dtype=torch.float64):
+    generator = torch.Generator().manual_seed(rows)
+    logits = torch.randn(rows, *width, generator=generator).to(dtype).requires_grad_()
+    y = torch.randint(-1, classes, (rows,), generator=generator)
+    groups = torch.randint(num_groups, (rows,), generator=generator)
+    return logits, y, groups, torch.rand(rows, generator=generator).double() + 0.1
+
+
+def by_definition(decisions, y, groups, weights, subsets, form, damping=0):
+    total = 0
+    for subset in subsets:
+        rows = torch.isin(y, torch.tensor(subset))
+        overall = decisions[rows] @ weights[rows] / weights[rows].sum()
+        terms = []
+        for group in groups[rows].unique():
+            own = rows & (groups == group)
+            deviation = decisions[own] @ weights[own] / weights[own].sum() - overall
+            trust = int(own.sum()) / (int(own.sum()) + damping)
+            terms.append(trust * deviation ** (2 if form == "squared" else 1))
+        total += max(terms) - min(terms) if form == "range" else sum(map(abs, terms))
+    return total
+
+
+def assert_same_with_gradient(value, expected, logits, **tolerances):
+    pairs = [(v.cpu().double(), torch.autograd.grad(3 * v, logits)[0]) for v in (value, expected)]
+    torch.testing.assert_close(*pairs, **tolerances)
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("damping", [0, 30])
+@pytest.mark.parametrize("learned_weights", [False, True], ids=["one op", "through the tables"])
+def test_value_and_gradient_follow_the_definition(device, name, form, damping, learned_weights):
+    penalty, subsets = PENALTIES[name]
+    logits, y, groups, weights = sample(203, 6)
+    expected = by_definition((logits / 0.5).sigmoid(), y, groups, weights, subsets, form, damping)
+    options = {"form": form, "damping": damping, "temperature": 0.5, "unlabeled": -1}
+    weights = weights.clone().requires_grad_(learned_weights)
+    value = penalty(logits.to(device), y, groups, 8, weights=weights, **options)
+    assert_same_with_gradient(value, expected, logits, rtol=1e-10, atol=1e-14)
+
+
+@pytest.mark.parametrize("num_groups", [72, 86, 11_000])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_many_rows_in_every_precision(device, num_groups, dtype):
+    logits, y, groups, _ = sample(40_003, 4, dtype=dtype)
+    groups, ones = groups * (num_groups - 1) // 3, torch.ones(len(y), dtype=torch.float64)
+    expected = by_definition(logits.double().sigmoid(), y, groups, ones, [[0], [1]], "absolute")
+    value = fk.equalized_odds_penalty(logits.to(device), y, groups, num_groups, unlabeled=-1)
+    assert value.dtype == torch.float32
+    precision = torch.finfo(dtype)
+    rtol, atol = max(precision.eps, 1e-5), precision.tiny * precision.eps
+    assert_same_with_gradient(value, expected, logits, rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@pytest.mark.parametrize("classes", [2, 4])
+def test_class_scores_average_each_class_against_the_rest(name, classes):
+    penalty, subsets = PENALTIES[name]
+    scores, y, groups, weights = sample(300, 3, (classes,), classes)
+    each = [
+        by_definition(column, torch.where(y < 0, -1, y == c), groups, weights, subsets, "range")
+        for c, column in enumerate((scores / 2).softmax(1).T)
+    ]
+    expected = each[1] if classes == 2 else sum(each) / classes
+    options = {"form": "range", "weights": weights, "temperature": 2.0, "unlabeled": -1}
+    assert_same_with_gradient(penalty(scores, y, groups, 3, **options), expected, scores)
+
+
+def test_a_label_that_is_no_class_is_named():
+    with pytest.raises(ValueError, match=r"y: .* 0 to 2, got 3 in row 1"):
+        fk.equalized_odds_penalty(torch.zeros(2, 3), [0, 3], [0, 1], 2)
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("rows", [0, 1, 3])
+@pytest.mark.parametrize("learned_weights", [False, True])
+def test_a_few_rows_of_many_groups_stay_finite(name, form, rows, learned_weights):
+    logits, y, groups, weights = sample(rows, 72)
+    weights.requires_grad_(learned_weights)
+    value = PENALTIES[name][0](logits, y.abs(), groups, 72, form=form, weights=weights)
+    value.backward()
+    assert value.isfinite()
+    assert logits.grad.isfinite().all()
+    assert rows > 1 or value == 0
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_nan_logit_gives_a_nan_loss_as_gradient_scalers_expect(form):
+    logits = torch.tensor([0, math.nan, 1, 2])
+    assert fk.equalized_odds_penalty(logits, [0, 1, 0, 1], [0, 0, 1, 1], 2, form=form).isnan()
+
+
+@pytest.mark.parametrize("negative", [0, -1])
+def test_second_gradients_and_function_transforms(negative):
+    logits, y, groups, weights = sample(14, 2)
+    y = torch.where(y == 1, 1, negative)
+    options = {"form": "squared", "weights": weights, "damping": 3}
+    penalty = partial(fk.equalized_odds_penalty, y=y, groups=groups, num_groups=2, **options)
+    assert torch.autograd.gradcheck(penalty, logits, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(penalty, logits)
+    gradient = torch.autograd.grad(penalty(logits), logits)[0]
+    torch.testing.assert_close(torch.func.grad(penalty)(logits), gradient)
+    again = torch.autograd.grad(penalty(logits), logits, create_graph=True)[0]
+    torch.testing.assert_close(again, gradient)
+
+
+@pytest.mark.parametrize("width", [(), (1,), (3,)])
+def test_one_compiled_graph_matches_eager_and_gives_nan_for_invalid_rows(width):
+    torch.compiler.reset()
+    compiled = torch.compile(fk.equalized_odds_penalty, backend="aot_eager", fullgraph=True)
+    for rows in (40, 57):
+        logits, y, groups, _ = sample(rows, 3, width)
+        codings = [y.abs()] if width == (3,) else [y.abs(), 2 * y.abs() - 1]
+        for labels in codings:
+            expected = fk.equalized_odds_penalty(logits, labels, groups, 3)
+            assert_same_with_gradient(compiled(logits, labels, groups, 3), expected, logits)
+    assert compiled(logits, y.abs(), groups + 1, 3).isnan()
+    assert compiled(logits, y, groups, 3).isnan()
+
+
+def test_training_with_the_penalty_under_autocast_closes_the_gap():
+    generator = torch.Generator().manual_seed(0)
+    groups, y = torch.randint(2, (2, 2000), generator=generator)
+    x = torch.randn(2000, 2, generator=generator) + torch.stack([2 * y + groups, 3 * groups], 1)
+    x[:, 0] -= 1.5
+    gaps = []
+    for strength in (0, 1):
+        weight = torch.zeros(2, 1, requires_grad=True)
+        optimizer = torch.optim.Adam([weight], 0.05)
+        for _ in range(80):
+            with torch.autocast("cpu", torch.bfloat16):
+                logits = x @ weight
+                loss = torch.nn.functional.binary_cross_entropy_with_logits(logits[:, 0], y.float())
+                loss = loss + strength * fk.equalized_odds_penalty(logits, y, groups, 2)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        gaps.append(fk.equalized_odds_penalty(x @ weight, y, groups, 2).item())
+    assert gaps[1] < gaps[0] / 3

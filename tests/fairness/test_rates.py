@@ -1,0 +1,130 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import fairkernels as fk
+
+LOGITS = torch.tensor([2.0, -1.0, 0.5, -3.0, 1.0, 0.0])
+GROUPS = torch.tensor([0, 0, 0, 1, 1, 1])
+Y = [1, 0, 1, 0, 0, 1]
+
+
+def same_tables(a, b):
+    torch.testing.assert_close(tuple(a), tuple(b), rtol=0, atol=0)
+
+
+def test_hand_values():
+    rates = fk.soft_rates(LOGITS, Y, GROUPS, 2, hard=True, weights=[1, 1, 3, 1, 3, 2])
+    assert rates.tpr.tolist() == [1, 0]
+    assert rates.fpr.tolist() == [0, 0.75]
+    assert rates.selection_rate.tolist() == [0.8, 0.5]
+    assert (rates.positives.tolist(), rates.negatives.tolist()) == ([4, 2], [1, 4])
+    soft = fk.soft_rates(LOGITS, Y, GROUPS, 2, temperature=2.0)
+    assert soft.fpr[0].item() == pytest.approx(1 / (1 + math.exp(0.5)))
+
+
+def test_an_absent_group_keeps_its_slot_and_has_no_rate():
+    rates = fk.soft_rates(LOGITS, Y, torch.full((6,), 2), 3)
+    assert rates.positives.tolist() == [0, 0, 3]
+    assert rates.tpr.isnan().tolist() == [True, True, False]
+
+
+def test_an_undefined_rate_does_not_spoil_the_gradient():
+    logits = LOGITS.clone().requires_grad_()
+    rates = fk.soft_rates(logits, Y, GROUPS, 5)
+    (rates.tpr.nansum() + rates.fpr.nansum()).backward()
+    assert (logits.grad > 0).all()
+
+
+CODINGS = [
+    ((0, 1), {}),
+    ((-1, 1), {}),
+    ((False, True), {}),
+    ((0.0, 1.0), {}),
+    ((1, 2), {}),
+    (("no", "yes"), {}),
+    (("<=50K", ">50K"), {}),
+    ((1, 0), {"pos_label": 0}),
+    ((1, -1), {"pos_label": -1}),
+    ((7, 1), {"pos_label": 1}),
+    (("good", "bad"), {"pos_label": "bad"}),
+]
+
+
+@pytest.mark.parametrize(("classes", "options"), CODINGS)
+@pytest.mark.parametrize("container", [list, np.array, pd.Series, pd.Categorical, torch.tensor])
+def test_every_coding_of_two_classes_reads_alike(classes, options, container):
+    if container is torch.tensor and isinstance(classes[0], str):
+        container = tuple
+    y = container([classes[value] for value in Y])
+    same_tables(fk.soft_rates(LOGITS, y, GROUPS, 2, **options), fk.soft_rates(LOGITS, Y, GROUPS, 2))
+    penalty = fk.equalized_odds_penalty(LOGITS, y, GROUPS, 2, **options)
+    assert penalty == fk.equalized_odds_penalty(LOGITS, Y, GROUPS, 2)
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (torch.tensor([1, 0, -1, 0, -1, 1]), {"unlabeled": -1}),
+        (torch.tensor([1, -1, 0, -1, 0, 1]), {"unlabeled": 0}),
+        (torch.tensor([1, 0, 255, 0, 255, 1], dtype=torch.uint8), {"unlabeled": 255}),
+        (torch.tensor([1, -1, math.nan, -1, math.nan, 1]), {}),
+        ([1, 0, None, 0, math.nan, 1], {}),
+        (pd.Series([1, 0, None, 0, None, 1], dtype="Int64"), {}),
+        (pd.Series([True, False, None, False, None, True], dtype="boolean"), {}),
+        (["yes", "no", "?", "no", None, "yes"], {"unlabeled": "?"}),
+    ],
+)
+def test_rows_are_unlabelled_only_when_missing_or_named(y, options):
+    rates = fk.soft_rates(LOGITS, y, GROUPS, 2, **options)
+    assert rates.counts.tolist() == [[1, 1, 1], [1, 1, 1]]
+    assert rates.sums[0, 2].item() == pytest.approx(1 / (1 + math.exp(-0.5)))
+
+
+@pytest.mark.parametrize("function", [fk.soft_rates, fk.equalized_odds_penalty])
+@pytest.mark.parametrize("learned_weights", [False, True])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"groups": [0, 0, -1, 1, 1, 1]}, "groups: .* 0 to 2, got -1 in row 2"),
+        ({"groups": [0, 0, 0, 1, 3, 1]}, "groups: .* 0 to 2, got 3 in row 4"),
+        ({"groups": [0, None, 0, 1, 1, 1]}, "groups: .*got nan in row 1"),
+        ({"y": torch.tensor([1, 0, 2, 0, 0, 1])}, "y: .* got 0, 1, 2"),
+        ({"y": torch.tensor([1, 0, -1, 0, 0, 1])}, "got -1, 0, 1.*unlabeled="),
+        ({"y": ["no"] * 6}, "pos_label: needed"),
+        ({"y": torch.tensor(Y), "pos_label": 5}, "pos_label: .*got 5"),
+        ({"y": Y[:5]}, r"y: expected shape \(6,\), got \(5,\)"),
+        ({"groups": GROUPS[:4]}, r"groups: expected shape \(6,\), got \(4,\)"),
+        ({"weights": [1, 1, 1, -2, 1, 1]}, "weights: .*got -2.0 in row 3"),
+        ({"num_groups": 10**9}, "num_groups: got 1,000,000,000, and the limit"),
+        ({"temperature": 0.0}, "temperature"),
+    ],
+)
+def test_bad_input_is_named(function, learned_weights, change, message):
+    weights = torch.ones(6, requires_grad=learned_weights)
+    arguments = {"y": Y, "groups": GROUPS, "num_groups": 3, "weights": weights}
+    with pytest.raises(ValueError, match=message):
+        function(LOGITS, **arguments | change)
+
+
+def test_chunks_add_up_and_numpy_columns_work():
+    logits, y, groups = LOGITS.numpy()[:, None], np.array(Y), GROUPS.numpy()
+    head, tail = (fk.soft_rates(logits[p], y[p], groups[p], 2) for p in (slice(2), slice(2, 6)))
+    torch.testing.assert_close(tuple(head + tail), tuple(fk.soft_rates(LOGITS, Y, GROUPS, 2)))
+
+
+@pytest.mark.parametrize("negative", [0, -1])
+def test_first_and_second_gradients(negative):
+    y = torch.tensor([value or negative for value in Y])
+    weights = torch.arange(1.0, 7.0)
+
+    def rates(logits):
+        result = fk.soft_rates(logits, y, GROUPS, 2, weights=weights, temperature=0.5)
+        return result.tpr, result.fpr
+
+    logits = LOGITS.double().requires_grad_()
+    assert torch.autograd.gradcheck(rates, logits)
+    assert torch.autograd.gradgradcheck(rates, logits)
