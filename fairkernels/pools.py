@@ -38,19 +38,24 @@ def select(
     probs: Any = None,
     n: int = 50,
     *,
+    seed: int = 0,
+    exclude: Any = None,
     process_group: dist.ProcessGroup | None = None,
     **options: Any,
 ) -> torch.Tensor:
     """Indices into `pool` of the `n` rows to label next, best first.
 
-    The options are those of `score`, and `seed`, `exclude`, `gap_weight` and `alpha`; see
+    `exclude` holds row numbers or a boolean mask. The options are those of `score`, and
+    `gap_weight` and `alpha`; see
     `fairkernels.density.selection.select_from_scores`.
 
     Under a process group a path names the whole pool, and any other pool is this rank's part of
     it. Every rank returns the picks that one process would.
     """
     pool, probs = _opened(pool, probs, process_group)
-    return selection.select(density, pool, probs, n, process_group=process_group, **options)
+    return selection.select(
+        density, pool, probs, n, seed=seed, exclude=exclude, process_group=process_group, **options
+    )
 
 
 def _opened(pool: Any, probs: Any, process_group: dist.ProcessGroup | None) -> tuple[Any, Any]:

@@ -66,8 +66,9 @@ class Candidates:
 
     def pool_rows(self, block: Block, positions: NDArray[np.intp]) -> Rows:
         """The row numbers, in the whole pool, of some positions in a block."""
-        local = positions + block.start if isinstance(block, slice) else block[positions]
-        return local + self.first_row
+        if isinstance(block, slice):
+            return positions + (block.start + self.first_row)
+        return block[positions] + self.first_row
 
     def _mask(self, exclude: Any, pool_size: int) -> NDArray[np.bool_]:
         given = host_array(list(exclude) if isinstance(exclude, set | frozenset) else exclude)

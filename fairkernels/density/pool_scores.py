@@ -23,6 +23,7 @@ from fairkernels.density.chunks import (
     split_probs,
 )
 from fairkernels.density.model import Domain, GroupDensity, Precision, Scores
+from fairkernels.density.rows import in_class_order
 from fairkernels.density.score_cache import cached_results, fingerprint, model_fingerprint
 from fairkernels.density.sharded import gather, rank_of
 
@@ -57,6 +58,8 @@ def score(
     """
     if batch_size < 1:
         raise ValueError(f"batch_size: expected 1 or more, got {batch_size}")
+
+    probs = in_class_order(probs, density.classes)
 
     def function(features: Any, chunk_probs: Any) -> Results:
         return density.score(features, chunk_probs, domain=domain, precision=precision)

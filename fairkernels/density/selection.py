@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from fairkernels.density.candidates import Block, Candidates, Floats, host_column
 from fairkernels.density.pool_scores import score
+from fairkernels.density.sharded import check_agreed, gather
 from fairkernels.density.walk import check_walk, walk
 from fairkernels.density.weighting import Weighting, check_weighting, score_terms
 
@@ -38,6 +39,9 @@ def select(
     """
     check_walk(n, seed, alpha)
     check_weighting(gap_weight, domain)
+    if process_group is not None:
+        check_agreed(process_group, n=n, seed=seed, alpha=alpha, gap_weight=gap_weight)
+        _check_one_density(density, process_group)
     picks = select_from_scores(
         score(density, pool, probs, domain=domain, **score_options),
         n,
@@ -77,6 +81,7 @@ def select_from_scores(
             order, ``exclude`` and the result refer to it, and every rank gets the same result.
     """
     check_walk(n, seed, alpha)
+    check_agreed(process_group, n=n, seed=seed, alpha=alpha)
     candidates, weighting = _weighted(scores, exclude, gap_weight, domain, process_group)
     return torch.from_numpy(walk(candidates, weighting.keys, weighting.weights, n, seed, alpha))
 
@@ -111,6 +116,7 @@ def draw(
     The walk goes round until it has ``n`` rows, and rows of weight 0 fill what is left in order.
     """
     check_walk(n, seed, alpha)
+    check_agreed(process_group, n=n, seed=seed, alpha=alpha)
     column = host_column(weights, "weights")
     candidates = Candidates(len(column), exclude, process_group)
 
@@ -126,6 +132,17 @@ def draw(
     return torch.from_numpy(walk(candidates, keys_of, np.abs, n, seed, alpha))
 
 
+def _check_one_density(density: GroupDensity, process_group: dist.ProcessGroup) -> None:
+    """The means are compared loosely, since two machines round the same fit differently."""
+    first, *others = gather(density.means.cpu(), process_group)
+    slack = 1e-4 * float(first.abs().max())
+    if any(means.shape != first.shape or (means - first).abs().max() > slack for means in others):
+        raise ValueError(
+            "density: expected the same on every rank, but they differ. "
+            "Fit it with process_group=, or load one file on all ranks"
+        )
+
+
 def _weighted(
     scores: Scores,
     exclude: Any,
@@ -134,6 +151,7 @@ def _weighted(
     process_group: dist.ProcessGroup | None,
 ) -> tuple[Candidates, Weighting]:
     check_weighting(gap_weight, domain)
+    check_agreed(process_group, gap_weight=gap_weight, domain=domain)
     log_density, gap = score_terms(scores)
     candidates = Candidates(len(gap), exclude, process_group)
     return candidates, Weighting(log_density, gap, candidates, gap_weight, domain)

@@ -30,6 +30,20 @@ def gather(message: Message, process_group: dist.ProcessGroup | None) -> list[Me
     return cast("list[Message]", messages)
 
 
+def check_agreed(process_group: dist.ProcessGroup | None, **options: object) -> None:
+    """Refuse, on every rank, options that differ between ranks."""
+    if process_group is None:
+        return
+    first, *others = gather(options, process_group)
+    for rank, theirs in enumerate(others, start=1):
+        for name, value in first.items():
+            if theirs[name] != value:
+                raise ValueError(
+                    f"{name}: expected the same on every rank, got {value!r} on rank 0 and "
+                    f"{theirs[name]!r} on rank {rank}"
+                )
+
+
 def merged(statistics: CellStatistics, process_group: dist.ProcessGroup | None) -> CellStatistics:
     """The statistics of all ranks' rows. Ranks speak in turn, so none holds them all at once."""
     if process_group is None:

@@ -54,14 +54,18 @@ def _rounds(chances: Floats, draws: Floats) -> Floats:
     """How many rounds pass over each row before one accepts it; infinite at a chance of 0."""
     with np.errstate(all="ignore"):
         rounds = np.floor(np.log(1 - draws) / np.log1p(-chances))
-    return np.where(draws <= chances, 0, np.maximum(rounds, 1))
+    np.maximum(rounds, 1.0, out=rounds)
+    rounds[draws <= chances] = 0.0
+    return rounds
 
 
 def _first(count: int, key: Floats, *tiebreaks: Floats) -> NDArray[np.intp]:
     """Rising positions of the ``count`` lowest entries; remaining ties go to the earliest."""
     if len(key) <= count:
         return np.arange(len(key))
-    cut = np.partition(key, count - 1)[count - 1]
+    split = key.copy()
+    split.partition(count - 1)
+    cut = split[count - 1]
     within = (key <= cut).nonzero()[0]
     if len(within) == count:
         return within
@@ -110,7 +114,8 @@ def walk(
     last_round = last_key = math.inf  # of the n-th entry so far
 
     def entries(block: Block, keys: Floats, positions: NDArray[np.intp]) -> _Entries:
-        keys, rows = keys[positions], candidates.pool_rows(block, positions)
+        keys = keys[positions] if len(positions) < len(keys) else keys
+        rows = candidates.pool_rows(block, positions)
         if n >= candidates.total_rows:
             return _Entries(np.zeros(len(rows)), keys, rows)
         chances, draws = alpha * weights_of(keys), uniforms(seed, rows)

@@ -19,11 +19,13 @@ from fairkernels.density.sharded import gather
 DOMAINS = ("log", "density")
 # Standardised terms that cancel to within this leave only rounding noise.
 NO_SPREAD = 1e-9
+_PART_ROWS = 10_000
 _TINY = 1e-250
 _GRID_STEPS = 2.0**40
 _ROUNDING_BITS = 0x433 << 52  # those of 2.0**52
 
 Span = tuple[float, float]
+_NO_SPAN = math.inf, -math.inf
 
 
 def check_weighting(gap_weight: float, domain: str) -> None:
@@ -60,7 +62,7 @@ def unscorable_row(row: int) -> ValueError:
 
 
 def _union(spans: Iterable[Span]) -> Span:
-    low, high = math.inf, -math.inf
+    low, high = _NO_SPAN
     for start, stop in spans:
         low, high = min(low, start), max(high, stop)
     return low, high
@@ -71,15 +73,18 @@ def _span(values: Floats) -> Span:
     return values.item(values.argmin()), values.item(values.argmax())
 
 
+def _parts(length: int) -> list[slice]:
+    """Runs so short that BLAS starts no threads and malloc keeps their temporaries' pages."""
+    return [slice(start, start + _PART_ROWS) for start in range(0, length, _PART_ROWS)]
+
+
 def _rounded_sums(steps: Floats) -> tuple[int, int]:
     """The exact sum, and sum of squares, of up to 2^16 values from 0 to 2^40, once rounded.
 
     The squares need 96 bits. Integer arithmetic gives them modulo 2^64 and floating point to
     within 2^60, so the two together give them exactly. ``steps`` is overwritten.
     """
-    # BLAS would start threads for a longer product, and they would spin against the kernels' own.
-    parts = (steps[start : start + 8192] for start in range(0, len(steps), 8192))
-    near = int(sum(part.dot(part) for part in parts))
+    near = int(sum(steps[part].dot(steps[part]) for part in _parts(len(steps))))
     steps += 2.0**52  # rounds, and leaves each value's bits at _ROUNDING_BITS + value
     bits = steps.view(np.int64)
     total = (int(np.add.reduce(bits)) - len(bits) * _ROUNDING_BITS) % 2**64
@@ -94,19 +99,20 @@ def _density_keys(
 
     In many dimensions that underflows for most rows. They get tiny stand-ins that keep their order.
     """
-    logs = np.empty((2, len(log_gap)))
-    np.subtract(log_density, log_scale, out=logs[0], dtype=np.float64)
-    np.add(log_gap, log_gap_weight - log_scale, out=logs[1], dtype=np.float64)
+    logs = np.array((log_density, log_gap), dtype=np.float64)
+    logs -= log_scale
+    logs[1] += log_gap_weight
     # torch vectorises exp in float64 on CPUs where NumPy does not. Both are slow in underflow.
     terms = np.maximum(logs, -700.0)
     torch.from_numpy(terms).exp_()
     keys: Floats = terms[0] - terms[1]
     tiny = (np.abs(keys) < _TINY).nonzero()[0]
     if tiny.size:
-        density, gap = logs[0][tiny], logs[1][tiny]
-        lead = density - gap
-        log_share = torch.from_numpy(-np.abs(lead)).expm1_().neg_().log_().numpy()
-        keys[tiny] = np.copysign(_TINY, lead) / (1 - np.maximum(density, gap) - log_share)
+        density, gap = logs.take(tiny, axis=1)
+        larger = np.maximum(density, gap)
+        log_share = np.minimum(density, gap) - larger
+        torch.from_numpy(log_share).expm1_().neg_().log_()
+        keys[tiny] = np.copysign(_TINY, density - gap) / (1 - larger - log_share)
     return keys
 
 
@@ -147,7 +153,11 @@ class Weighting:
             if self._density_counts:
                 keys += log_density
             return keys
-        return _density_keys(log_density, gap, self._log_scale, self._log_gap_weight)
+        parts = [
+            _density_keys(log_density[part], gap[part], self._log_scale, self._log_gap_weight)
+            for part in _parts(len(gap))
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def weights(self, keys: Floats) -> Floats:
         """One minus the min-max normalised score."""
@@ -158,22 +168,25 @@ class Weighting:
         return weights
 
     def _checked_spans(self) -> tuple[Span, Span]:
-        density_spans, gap_spans, bad_row = [], [], None
+        density_span = gap_span = _NO_SPAN
+        bad_row = None
         for block in self._rows.blocks():
             log_density, gap = self._log_density[block], self._gap[block]
-            density_spans.append(_span(log_density))
-            gap_spans.append(_span(gap))
-            ends = zip(density_spans[-1], gap_spans[-1], strict=True)
-            if not all(usable_scores(*end, self._domain) for end in ends):
+            (low, high), (gap_low, gap_high) = _span(log_density), _span(gap)
+            if not usable_scores(low, gap_low, self._domain) & usable_scores(
+                high, gap_high, self._domain
+            ):
                 unusable = np.flatnonzero(~usable_scores(log_density, gap, self._domain))
                 bad_row = int(self._rows.pool_rows(block, unusable)[0])
                 break
-        local = _union(density_spans), _union(gap_spans), bad_row
-        reports = gather(local, self._rows.process_group)
-        for _, _, bad_row in reports:
+            density_span = min(density_span[0], low), max(density_span[1], high)
+            gap_span = min(gap_span[0], gap_low), max(gap_span[1], gap_high)
+        reports = gather((density_span, gap_span, bad_row), self._rows.process_group)
+        density_spans, gap_spans, bad_rows = zip(*reports, strict=True)
+        for bad_row in bad_rows:
             if bad_row is not None:
                 raise unscorable_row(bad_row)
-        return _union(report[0] for report in reports), _union(report[1] for report in reports)
+        return _union(density_spans), _union(gap_spans)
 
     def _inverse_spread(self, values: Floats, span: Span) -> float:
         """One over the standard deviation, or 0 if there is none. Min-max cancels the mean."""

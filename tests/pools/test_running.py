@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ from fairkernels.density.running import RunningSelector
 from fairkernels.density.selection import query_weights
 from tests.pools.problems import rows
 
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "running-selector-v1.safetensors"
 TERMS = rows(1500).T[:2] * torch.linspace(1, 4, 1500)
 
 
@@ -38,6 +41,13 @@ def test_a_saved_selector_carries_on_as_if_never_stopped(tmp_path):
     late = fk.load(tmp_path / "selector.fk").offer(between(700, 1500))
     assert torch.equal(torch.cat([*early, late]), RunningSelector(seed=3).offer(between(0, 1500)))
     assert (tmp_path / "selector.fk").stat().st_size < 4000
+
+
+def test_a_version_1_file_loads():
+    """The file holds RunningSelector(seed=3, alpha=0.5) after these three rows."""
+    fresh = RunningSelector(seed=3, alpha=0.5)
+    fresh.offer(Scores(torch.tensor([-1.0, -4.0, 2.0]), torch.tensor([0.5, 3.0, 1.0])))
+    assert torch.equal(fk.load(FIXTURE).offer(between(0, 200)), fresh.offer(between(0, 200)))
 
 
 def test_a_bad_row_is_named_and_changes_nothing():

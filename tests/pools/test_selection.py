@@ -59,6 +59,13 @@ def test_a_term_without_spread_counts_as_zero():
     assert query_weights(Scores(varied, 7 * varied + 5)).tolist() == [1, 1, 1]
 
 
+def test_density_domain_picks_do_not_depend_on_the_block_size(monkeypatch):
+    scores = Scores(*(rows(3001).T[:2] * 2 + rows(3001).T[2] * 600))
+    expected = select_from_scores(scores, 2000, domain="density")
+    monkeypatch.setattr(candidates, "BLOCK_ROWS", 13)
+    assert torch.equal(select_from_scores(scores, 2000, domain="density"), expected)
+
+
 def test_weights_do_not_depend_on_row_order_to_the_last_bit():
     scores = random_scores(100_000, dtype=torch.float64)
     order = torch.from_numpy(np.random.default_rng(0).permutation(100_000))

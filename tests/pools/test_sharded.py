@@ -43,6 +43,10 @@ def whole_job(rank, world_size, folder):
         "share": len(fk.open_pool(folder, process_group=group)),
         "twice": density.partial_fit(*own, process_group=group).counts,
     }
+    with pytest.raises(ValueError, match="seed: expected the same on every rank"):
+        fk.select(density, pool, seed=rank, process_group=group)
+    with pytest.raises(ValueError, match="density: expected the same on every rank"):
+        fk.select(fitted(seed=rank), pool, process_group=group)
     pool[-1:] = torch.nan if rank == world_size - 1 else 0
     with pytest.raises(ValueError, match=f"row {ROWS - 1} "):
         fk.select(density, pool, process_group=group)
