@@ -18,6 +18,7 @@ _EXPORTS = {
     "equalized_odds_penalty": "fairness",
     "soft_rates": "fairness",
     "supervised_contrastive_loss": "fairness",
+    "TableEncoder": "inputs.table_encoder",
     "load": "storage",
     "open_pool": "data.pools",
     "score": "pools",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -17,15 +18,15 @@ from fairkernels.cli.list_options import ListOptions
 from fairkernels.cli.selection import score, select
 from fairkernels.cli.streamfair import streamfair
 
-COMMANDS = (
+COMMANDS: tuple[Callable[..., None], ...] = (
     demo,
     select,
     score,
-    bench,
-    info,
+    audit,
     faction,
     streamfair,
-    audit,
+    bench,
+    info,
 )
 
 app = typer.Typer(

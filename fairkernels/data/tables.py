@@ -79,8 +79,9 @@ def _read_cells(path: Path, layout: CsvLayout, as_text: set[str | None]) -> dict
     for column in columns:
         keep |= column.is_valid().to_numpy(zero_copy_only=False)
     if keep.any():
-        last = int(np.flatnonzero(keep)[-1])
+        first, last = np.flatnonzero(keep)[[0, -1]].tolist()
         keep[last] = not _is_totals_row(columns, last)
+        keep[first] &= not _is_rule(columns, first)
     if not keep.all():
         columns = [column.filter(keep) for column in columns]
         columns = [_trimmed(c.cast(pa.string())) if _is_text(c) else c for c in columns]
@@ -156,6 +157,13 @@ def _is_text(column: pa.Array) -> bool:
 def _is_gappy_id(name: str, column: pa.Array) -> bool:
     """Blanks would turn whole-number ids into floats, so such a column stays text."""
     return bool(column.null_count) and is_id_name(name)
+
+
+def _is_rule(columns: list[pa.Array], row: int) -> bool:
+    """Tell whether a row is dashes alone, as under the header of a printed table."""
+    return all(
+        not str(column[row].as_py()).strip("-") for column in columns if column[row].is_valid
+    )
 
 
 def _is_totals_row(columns: list[pa.Array], row: int) -> bool:

@@ -20,6 +20,7 @@ DATES = "dates"
 _ROWS_TO_JUDGE_IDS = 20
 _LONG_SERIAL = 10**7
 _SAMPLE_ROWS = 2000
+_LARGEST = float(np.finfo(np.float32).max)
 _NUMBER_WITH_UNIT = re.compile(r"[-+(\u2212$€£¥ ]*[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?(\D{0,12})")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|\w{3})[-/. ]\d{4})([T ].*)?")
 
@@ -60,10 +61,10 @@ def to_numbers(column: pd.Series[Any]) -> np.ndarray:
 
     if column.dtype.kind in "iufb":
         numbers = column.to_numpy(np.float64, na_value=np.nan)
-        bad = np.isinf(numbers)
+        bad = np.abs(numbers) > _LARGEST
     else:
         numbers = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        bad = ~np.isfinite(numbers) & column.notna().to_numpy()
+        bad = ~(np.abs(numbers) <= _LARGEST) & column.notna().to_numpy()
     if bad.any():
         raise ValueError(_not_a_number(column, _first_odd_cell(column, bad)))
     return numbers

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _BLANK = ""
+_FARTHEST = 1e12  # standard deviations; squared distances must fit in float32
 
 
 @dataclass
@@ -184,7 +185,7 @@ def _write_number(column: pd.Series[Any], coding: ColumnCoding, out: np.ndarray)
     standard = (to_numbers(column) - coding.mean) / coding.scale
     blank = np.isnan(standard)
     standard[blank] = 0.0
-    out[:, 0] = standard
+    out[:, 0] = standard.clip(-_FARTHEST, _FARTHEST, out=standard)
     if coding.extra_slot:
         out[:, 1] = blank
 

@@ -35,8 +35,8 @@ def text_table(
     )
     for at, name in enumerate(header):
         numeric = at > 0 and all(_NUMERIC_CELL.fullmatch(row[at]) for row in cells)
-        justify = "right" if numeric else "left"
-        table.add_column(Text(printable(name)), justify=justify, overflow="fold")  # type: ignore[arg-type]
+        heading = Text(printable(name))
+        table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*map(Text, row))
     return table

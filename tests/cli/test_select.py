@@ -95,6 +95,14 @@ def test_a_column_named_like_a_score_is_kept(run, people):
     assert "fairkernels_gap" in picks
 
 
+def test_long_ids_survive_a_blank_among_them(run, people):
+    ids = pd.array([None, *(2**60 + number for number in range(239))], dtype="Int64")
+    people[60:].assign(id=ids).to_parquet("pool.parquet", index=False)
+    run(f"select {OPTIONS} --pool pool.parquet --budget 240 --out picks.csv")
+    picks = read_table("picks.csv").sort_values("pool_row")
+    assert picks.id[1:].tolist() == list(map(str, ids[1:]))
+
+
 def with_cell(column, row, value):
     return lambda table: table.assign(
         **{column: [*table[column][:row], value, *table[column][row + 1 :]]}

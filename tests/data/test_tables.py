@@ -44,6 +44,7 @@ SAME_TABLE = {
     "separator line": "sep=;\n" + GERMAN,
     "names above names": "Who,,What,,Outcome\n" + CLEAN,
     "empty rows": CLEAN.replace("008", "\n,,,,\n  \n008") + ",,,,\n\n",
+    "rule under the header": CLEAN.replace("007", "--,-,-,,---\n007"),
     "totals row": CLEAN + "Total,104,5217.25,,\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator below the header": CLEAN.replace("s\n", "s,\n").replace("o\n", "o,\n"),

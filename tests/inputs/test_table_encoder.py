@@ -74,6 +74,7 @@ def test_an_inferred_kind_can_be_overruled(table):
         (["1", "about 2", "3"], "row 1 .* 'about 2'"),
         (["1,5", "2,5", "#DIV/0!"], "row 2 .* '#DIV/0!'"),
         (["1 kg", "2 kg", "3 kg"], "row 0 .* '1 kg'"),
+        ([1.0, 2.0, 1e300], "row 2 .* '1e\\+300'"),
         ([1.0, np.inf, 2.0], "row 1 .* 'inf'"),
     ],
 )

@@ -76,7 +76,9 @@ class Records:
         if not all(ours):
             return records
         with source.naming_errors():
-            pick, row = (to_numbers(cells) for _, cells in source.take(rows, ours).items())
+            pick, row = (
+                to_numbers(cells) for _, cells in source.take(rows, [*map(str, ours)]).items()
+            )
         is_pick = (pick > 0) & (row >= 0)
         pick, row = np.where(is_pick, pick, NOT_A_PICK), np.where(is_pick, row, rows)
         return replace(records, pick=pick.astype(np.int64), row=row.astype(np.int64))

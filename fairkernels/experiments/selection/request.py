@@ -43,5 +43,6 @@ class Request:
     def of(cls, options: Mapping[str, Any]) -> Request:
         """Build a request from parsed options, which may include others."""
         given = {f.name: options[f.name] for f in fields(cls) if options.get(f.name) is not None}
-        paths = given.keys() & {"labeled_table", "pool_table", "state", "cache"}
-        return cls(**given | {name: Path(given[name]) for name in paths})
+        for name in given.keys() & {"labeled_table", "pool_table", "state", "cache"}:
+            given[name] = Path(given[name])
+        return cls(**given)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -60,31 +61,23 @@ class Schema:
         taken = [label, *groups, id_name, *ignored, *_our_columns(table, pool)]
         taken_keys = {name_key(name) for name in taken if name}
         candidates = [name for name in table.columns if name_key(name) not in taken_keys]
-        lists = [name for name in candidates if name in labelled.list_columns]
+        lists = [name for name in labelled.list_columns if name in candidates]
         if len(lists) > 1:
             raise ValueError(f"{labelled.name} has embeddings in {lists}; --ignore all but one")
         embeddings = request.embeddings or labelled.is_array or pool.is_array or bool(lists)
         kinds = dict.fromkeys(categorical, CATEGORY) | dict.fromkeys(numeric, NUMBER)
-        features = []
         for name in candidates:
-            if labelled.is_array or (lists and name not in lists):
+            if name in lists or (name in kinds and not lists):
+                continue
+            if labelled.is_array or lists:
                 left_out[name] = UNUSED, "the embeddings are used"
                 continue
-            if name not in kinds and not lists:
-                kinds[name], reason = _kind(table[name], labelled, pool)
-                useless = reason == DATES or (
-                    match_column(pool.head, name) is None and not pool.is_array
-                )
-                is_text = table[name].dtype.kind not in "iufb"
-                if kinds[name] == ID or (kinds[name] == UNUSED and useless):
-                    left_out[name] = kinds[name], reason
-                    continue
-                if embeddings and is_text and kinds[name] != NUMBER:
-                    left_out[name] = UNUSED, "text is no part of an embedding"
-                    continue
-                if kinds[name] == CATEGORY and isinstance(table[name].dtype, pd.CategoricalDtype):
-                    categorical.append(name)
-            features.append(name)
+            kinds[name], reason = _kind(table[name], labelled, pool)
+            if why := _why_left_out(table[name], kinds[name], reason, pool, embeddings):
+                left_out[name] = why
+            elif kinds[name] == CATEGORY and _holds_number_codes(table[name]):
+                categorical.append(name)
+        features = [name for name in candidates if name not in left_out]
         if labelled.is_array and not pool.is_array:
             features = pool.list_columns[:1] or _number_columns(pool, taken_keys)
         elif not features and not labelled.is_array:
@@ -166,7 +159,7 @@ def term_column(term: str, users_columns: Sequence[str]) -> str:
     return term if match_column(users_columns, term) is None else f"fairkernels_{term}"
 
 
-def _kind(column: pd.Series, labelled: Source, pool: Source) -> tuple[str, str]:  # type: ignore[type-arg]
+def _kind(column: pd.Series[Any], labelled: Source, pool: Source) -> tuple[str, str]:
     """A few labelled rows may not show that a column is an id, where the pool does."""
     with labelled.naming_errors():
         kind = infer_kind(column)
@@ -177,6 +170,25 @@ def _kind(column: pd.Series, labelled: Source, pool: Source) -> tuple[str, str]:
         if pool_kind[0] == ID:
             return pool_kind
     return kind
+
+
+def _why_left_out(
+    column: pd.Series[Any], kind: str, reason: str, pool: Source, embeddings: bool
+) -> tuple[str, str] | None:
+    """A constant column that the pool has is kept, since it may vary in later rounds."""
+    not_in_pool = not pool.is_array and match_column(pool.head, column.name) is None
+    if kind == ID or (kind == UNUSED and (reason == DATES or not_in_pool)):
+        return kind, reason
+    if embeddings and kind != NUMBER and column.dtype.kind not in "iufb":
+        return UNUSED, "text is no part of an embedding"
+    return None
+
+
+def _holds_number_codes(column: pd.Series[Any]) -> bool:
+    """Parquet can mark numbers as categories, which the next file may not."""
+    return (
+        isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind in "iuf"
+    )
 
 
 def _number_columns(pool: Source, taken_keys: set[str]) -> list[str]:

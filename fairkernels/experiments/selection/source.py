@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from fairkernels.density.sharded import gather, rank_of
 from fairkernels.density.sources import MAX_CHUNK_ROWS
 from fairkernels.inputs.column_kinds import to_numbers
 
-Features = pd.DataFrame | Tensor
+Features: TypeAlias = pd.DataFrame | Tensor
 
 _HEAD_ROWS = 2000
 
