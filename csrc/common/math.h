@@ -44,6 +44,11 @@ FK_INLINE V infinity() {
 }
 
 template <class V>
+FK_INLINE V not_a_number() {
+  return splat<V>(ScalarOf<V>(NAN));
+}
+
+template <class V>
 FK_INLINE V larger(V a, V b) {
   return a > b ? a : b;
 }
@@ -150,7 +155,7 @@ FK_INLINE V log_any(V x) {
   const auto tiny = x < splat<V>(T(0x1p-100));
   const V lifted = log_positive(tiny ? x * T(0x1p64) : x);
   const V result = tiny ? lifted - T(64 * 0.6931471805599453) : lifted;
-  return x > V{} ? result : (x == V{} ? -infinity<V>() : splat<V>(T(NAN)));
+  return x > V{} ? result : (x == V{} ? -infinity<V>() : not_a_number<V>());
 }
 
 }  // namespace fk

@@ -44,6 +44,7 @@ struct RowScore {
 
   FK_INLINE void add_cell(V log_density, ScalarOf<V> log_prior) {
     poison = mul_add(log_density, V{}, poison);
+    if (!(log_prior < infinity<ScalarOf<V>>())) poison = not_a_number<V>();
     in_class.add(log_density + log_prior, splat<V>(1));
     highest = larger(log_density, highest);
     lowest = smaller(log_density, lowest);
@@ -57,10 +58,11 @@ struct RowScore {
 
   FK_INLINE void end_class(Domain domain, bool own_posterior, V probability) {
     const auto scales = total.add(in_class.top, in_class.sum);
-    if (!own_posterior) poison = mul_add(probability, V{}, poison);
+    if (!own_posterior) {  // a negative probability is probably a logit
+      poison = probability < V{} ? not_a_number<V>() : mul_add(probability, V{}, poison);
+    }
     if (domain == Domain::Density) {
       const V log_weight = own_posterior ? in_class.log() : log_any(probability);
-      poison = log_weight != log_weight ? log_weight : poison;
       density_gap.add(log_weight + log_spread(), splat<V>(1));
     } else if (own_posterior) {
       weighted_gap = mul_add(weighted_gap, scales.kept, in_class.sum * scales.added * spread());

@@ -111,12 +111,15 @@ class TileGradient {
     const V log_mass = alone.in_class.log(), spread = alone.spread();
     V of_probability, of_high, of_low, of_log_probability, of_all_log_probabilities;
     if (p_.domain == Domain::Density) {
-      const V log_probability = own_posterior ? log_mass - log_density : log_any(probability);
+      const V log_probability = own_posterior ? log_mass : log_any(probability);
+      // Subtracted last, as in the forward pass, so that the two round alike and cancel.
+      const V log_total = own_posterior ? log_density : V{};
       const V log_gap = gap > -infinity<V>() ? gap : infinity<V>();  // no gap: no gradient
-      of_probability = of_gap * exp_any(alone.log_spread() - log_gap);
-      of_high = of_gap * exp_any(log_probability + alone.highest - log_gap);
+      of_probability = of_gap == V{} ? V{} : of_gap * exp_any(alone.log_spread() - log_gap);
+      of_high = of_gap * exp_any(log_probability + alone.highest - log_total - log_gap);
       of_low = of_high * exp_nonpositive(-spread);
-      of_log_probability = of_gap * exp_any(log_probability + alone.log_spread() - log_gap);
+      of_log_probability =
+          of_gap * exp_any(log_probability + alone.log_spread() - log_total - log_gap);
       of_all_log_probabilities = gap > -infinity<V>() ? of_gap : V{};
     } else {
       if (own_posterior) probability = exp_any(log_mass - log_density);

@@ -15,7 +15,7 @@ from fairkernels.density.chunks import Results, RowFunction, is_streamed, map_ch
 from fairkernels.density.parameters import Parameters
 from fairkernels.density.persistence import Source
 from fairkernels.density.regularisation import Regulariser, Settings
-from fairkernels.density.rows import KERNEL_DTYPES, feature_matrix, in_column_order
+from fairkernels.density.rows import KERNEL_DTYPES, feature_matrix, in_class_order, in_column_order
 from fairkernels.density.sharded import merged
 from fairkernels.density.statistics import CellStatistics
 from fairkernels.storage import Savable, State
@@ -139,6 +139,7 @@ class GroupDensity(nn.Module, Savable):
         if domain not in _DOMAINS:
             raise ValueError(f"domain: expected 'log' or 'density', got {domain!r}")
         if not (self._is_ready(pool) and (probs is None or self._is_ready(probs))):
+            probs = in_class_order(probs, self.classes)
             if callable(probs) or self._needs_chunks(pool):
                 of_chunk = partial(self.score, domain=domain, precision=precision)
                 return Scores(*self._in_chunks(of_chunk, pool, probs))
@@ -219,9 +220,8 @@ class GroupDensity(nn.Module, Savable):
         return self._fitted
 
     def _is_ready(self, rows: Any) -> bool:
-        return (
-            isinstance(rows, Tensor) and rows.dtype in KERNEL_DTYPES and rows.device == self.device
-        )
+        dense = isinstance(rows, Tensor) and rows.layout == torch.strided
+        return dense and rows.dtype in KERNEL_DTYPES and rows.device == self.device
 
     def _needs_chunks(self, pool: Any) -> bool:
         on_host = not isinstance(pool, Tensor) or pool.is_cpu

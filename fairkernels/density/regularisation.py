@@ -15,6 +15,8 @@ from fairkernels.density.moments import Moments
 from fairkernels.density.sizes import check_memory
 
 # Variance this far below the pooled one is rounding noise in rows that are meant to be equal.
+# A saturated activation may vary by 1e-20, and a live one divided by that would overflow.
+_NEGLIGIBLE = 1e-20
 _NO_SPREAD = 1e-11
 
 
@@ -114,7 +116,7 @@ def _pooled_variances(moments: Moments) -> Tensor:
     """Each column's variance within cells, which the distance between cells does not inflate.
 
     A column that is constant in every cell takes its variance over all rows, and one that is
-    constant everywhere takes the median of the other columns.
+    constant everywhere, or all but constant beside the others, takes their median.
     """
     counts = moments.counts
     rows = int(counts.sum())
@@ -124,7 +126,7 @@ def _pooled_variances(moments: Moments) -> Tensor:
     offsets = moments.means - moments.means[int(counts.argmax())]
     overall = shares @ (offsets - shares @ offsets).square_()
     pooled = torch.where(within > _NO_SPREAD * overall, within, overall)
-    varies = pooled > 0
+    varies = pooled > _NEGLIGIBLE * pooled.median()
     if varies.all():
         return pooled
     return torch.where(varies, pooled, pooled[varies].median() if varies.any() else 1.0)

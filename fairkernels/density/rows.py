@@ -32,3 +32,9 @@ def in_column_order(values: Any, fitted: list[str] | None, name: str) -> Any:
     if missing:
         raise ValueError(f"{name}: expected the fitted columns, but {missing[:10]} are missing")
     return values[fitted]
+
+
+def in_class_order(probs: Any, classes: list[Any]) -> Any:
+    """A frame of probabilities whose columns are the classes is read by name, too."""
+    names = list(probs.columns) if hasattr(probs, "iloc") and probs.ndim == 2 else None
+    return probs[classes] if names and names != classes and {*names} == {*classes} else probs

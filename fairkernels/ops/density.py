@@ -78,7 +78,9 @@ def _reference_fair_score(
 def _log_density_backward(args: tuple[Any, ...], grads: tuple[Tensor, ...]) -> tuple[Tensor]:
     features, *parameters = args
     backward = torch.ops.fairkernels._gaussian_log_density_backward.default
-    return (call(backward, grads[0].flatten(1), features, *_without_priors(*parameters)),)
+    cells = _without_priors(*parameters)
+    grad = grads[0].reshape(features.shape[0], cells.log_norms.numel())
+    return (call(backward, grad, features, *cells),)
 
 
 def _fair_score_backward(args: tuple[Any, ...], grads: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:

@@ -44,7 +44,7 @@ def _terms_gradient(
         log_spread = reference.log_difference(highest, lowest)
         log_gap = (log_probs + log_spread).logsumexp(1, keepdim=True)
         log_gap = log_gap.where(~log_gap.isneginf(), torch.inf)  # no gap: no gradient
-        grad_probs = grad_gap * (log_spread - log_gap).exp()
+        grad_probs = (grad_gap * (log_spread - log_gap).exp()).where(grad_gap != 0, 0)
         grad_log_probs = grad_gap * (log_probs + log_spread - log_gap).exp()
         grad_high = grad_gap * (log_probs + highest - log_gap).exp()
         grad_low = grad_gap * (log_probs + lowest - log_gap).exp()

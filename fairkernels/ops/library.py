@@ -123,6 +123,8 @@ def register_gradient(
                     f"{name} has gradients for {' and '.join(offered)} only, but {key} requires "
                     "one: detach it"
                 )
+        if torch._C._are_functorch_transforms_active():
+            raise NotImplementedError(f"{name} has no torch.func gradient: use torch.autograd")
         return Gradient.apply(*args, *defaults[len(args) :])
 
     LIBRARY.impl(name, kernel, "Autograd")
@@ -132,6 +134,7 @@ def call(op: Callable[..., Any], *args: Any) -> Any:
     """`op(*args)`, skipping the microseconds of Python autograd when no gradient is wanted."""
     if (
         torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()  # their wrappers hide requires_grad
         or forward_ad._current_level >= 0
         or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
     ):

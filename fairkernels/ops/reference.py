@@ -99,7 +99,8 @@ def score_terms(
     else:
         gap = (probs * (highest - lowest)).sum(1)
     sound = log_densities.isfinite() | (log_densities == cells.log_norms)
-    valid = sound.flatten(1).all(1) & probs.isfinite().all(1) & ~gap.isnan()
+    valid = sound.flatten(1).all(1) & (probs.isfinite() & (probs >= 0)).all(1)
+    valid &= log_density < torch.inf
     return log_density.where(valid, torch.nan), gap.where(valid, torch.nan)
 
 

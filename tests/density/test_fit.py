@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 from sklearn.covariance import ShrunkCovariance
 
+import fairkernels as fk
 from fairkernels.density import CellStatistics, GroupDensity, batches, moments, sizes
 from tests.density.oracles import labelled, oas_covariance, pooled_spread, worst_error
 
@@ -232,3 +233,22 @@ def test_limits(monkeypatch):
     GroupDensity().fit(*labelled(np.full((10, 10), 3), 256))
     with pytest.raises(ValueError, match="100 cells of 256 features need about"):
         GroupDensity().fit(*labelled([[300] + [3] * 99], 256))
+
+
+def test_a_saturated_column_counts_as_constant():
+    z = torch.randn(100, 6, generator=torch.Generator().manual_seed(0))
+    y, saturated, constant = torch.arange(100) % 2, z.clone(), z.clone()
+    saturated[:, 0] *= 1e-22
+    constant[:, 0] = 0
+    scores = [GroupDensity().fit(rows, y).score(z).log_density for rows in (saturated, constant)]
+    assert scores[0].isfinite().all()
+    torch.testing.assert_close(*scores)
+
+
+def test_a_frame_of_probabilities_is_read_by_class():
+    z = torch.randn(100, 3, generator=torch.Generator().manual_seed(0))
+    density = GroupDensity().fit(z, ["no", "yes"] * 50, torch.arange(100) // 50)
+    probs = pd.DataFrame({"yes": [0.9] * 100, "no": [0.1] * 100})
+    expected = density.score(z, probs[["no", "yes"]].to_numpy()).gap
+    assert torch.equal(density.score(z, probs).gap, expected)
+    assert torch.equal(fk.score(density, z, probs, encoder=lambda rows: rows).gap, expected)

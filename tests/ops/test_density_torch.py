@@ -110,6 +110,45 @@ def test_forward_mode_and_second_derivatives_raise(anywhere):
         (grad.sum() + features.sum()).backward()
 
 
+def test_function_transforms_give_the_gradient_or_raise(anywhere):
+    features, _, cells = sample(anywhere, None)
+
+    def first_cell(x):
+        return ops.gaussian_log_density(x, cells)[:, 0, 0] + ops.fair_score(x, None, cells)[1]
+
+    (expected,) = torch.autograd.grad(first_cell(features).sum(), features)
+    for values in (
+        torch.vmap(first_cell)(features.view(2, 3, 4)),
+        torch.func.functionalize(first_cell)(features),
+    ):
+        torch.testing.assert_close(torch.autograd.grad(values.sum(), features)[0], expected)
+    jacobian = torch.autograd.functional.jacobian(first_cell, features, vectorize=True)
+    torch.testing.assert_close(jacobian.sum(0), expected)
+    with pytest.raises(NotImplementedError, match=r"use torch\.autograd"):
+        torch.func.grad(lambda x: first_cell(x).sum())(features.detach())
+
+
+@pytest.mark.parametrize("with_probs", [False, True])
+def test_far_rows_keep_their_gradient_in_the_density_domain(device, with_probs):
+    cells = on(device, make_cells(128)[0])
+    probs = make_probs(50, 2).to(device) if with_probs else None
+
+    def gradient(dtype, cells):
+        features = (300 * make_rows(50, 128)).to(device, dtype).requires_grad_()
+        return torch.autograd.grad(ops.fair_score(features, probs, cells, 1)[1].sum(), features)[0]
+
+    exact = gradient(torch.float64, in_float64(cells))
+    errors = (gradient(torch.float32, cells) - exact).norm(dim=1) / exact.norm(dim=1)
+    assert errors.median() < 1e-4
+
+
+def test_an_unused_gap_adds_no_gradient(anywhere):
+    cells = on(anywhere, make_cells(128)[0])
+    probs = torch.eye(2, device=anywhere).repeat(10, 1).requires_grad_()
+    log_density, _ = ops.fair_score(30 * make_rows(20, 128).to(anywhere), probs, cells, 1)
+    assert not torch.autograd.grad(log_density.sum(), probs)[0].any()
+
+
 def test_autocast_leaves_values_and_gradients_alone(anywhere):
     features, probs, cells = sample(anywhere, FORMS[1], dtype=torch.float32)
 

@@ -185,11 +185,16 @@ def test_a_row_that_is_not_finite_is_nan_alone(device, bad, fast):
 
 
 @pytest.mark.parametrize("domain", [0, 1])
-def test_a_nan_probability_is_not_swallowed(device, domain):
-    cells, probs = make_cells(3, empty=[3])[0], make_probs(4, 2)
-    probs[2, 1] = torch.nan
-    _, gap = ops.fair_score(make_rows(4, 3).to(device), probs.to(device), on(device, cells), domain)
-    assert gap.isnan().tolist() == [False, False, True, False]
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -0.5])
+@pytest.mark.parametrize("module", [ops, reference])
+def test_a_bad_probability_or_prior_is_not_swallowed(device, domain, bad, module):
+    cells, probs = on(device, make_cells(3, empty=[3])[0]), make_probs(4, 2).to(device)
+    features = make_rows(4, 3).to(device)
+    probs[2, 1] = bad
+    for term in module.fair_score(features, probs, cells, domain):
+        assert term.isnan().tolist() == [False, False, True, False]
+    cells.log_priors[0, 1] = torch.tensor(bad).log()
+    assert all(term.isnan().all() for term in module.fair_score(features, None, cells, domain))
 
 
 @pytest.mark.parametrize("fast", [False, True])
