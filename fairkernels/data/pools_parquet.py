@@ -212,8 +212,13 @@ def _side_by_side(parts: Sequence[Any]) -> Any:
 
 
 def _frame(rows: Any) -> Any:
+    import pandas as pd
+
+    # As floats, which a null would make them, long ids would be rounded.
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    exact = {c.type: nullable[c.type] for c in rows.columns if c.null_count and c.type in nullable}
     # Without pandas' metadata, a saved index is a column like any other.
-    return rows.to_pandas(ignore_metadata=True, use_threads=False)
+    return rows.to_pandas(ignore_metadata=True, use_threads=False, types_mapper=exact.get)
 
 
 def _numbers(column: Any) -> Any:
