@@ -31,6 +31,7 @@ step() {
 }
 
 pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider)
+op_tests=(tests/ops tests/density/test_contract.py -k "not baseline and not avx and not neon")
 
 sanitize() {
   # Without torch's caching allocator, a read past a tensor is a read past an allocation.
@@ -45,13 +46,13 @@ step build 90 env FAIRKERNELS_CUDA=1 FAIRKERNELS_CUDA_ARCHS="${capability:-90}" 
 
 if [[ -n $capability ]]; then
   # Side by side, so each takes few threads.
-  OMP_NUM_THREADS=4 step op-tests 190 "${pytest[@]}" tests/ops -k "not baseline and not avx and not neon" &
+  OMP_NUM_THREADS=4 step op-tests 190 "${pytest[@]}" "${op_tests[@]}" &
   OMP_NUM_THREADS=4 step kernel-tests 190 "${pytest[@]}" tests/cuda/kernels &
   OMP_NUM_THREADS=2 sanitize memcheck &
   OMP_NUM_THREADS=2 sanitize racecheck &
   wait
 else
-  step op-tests 0 "${pytest[@]}" tests/ops -k "not baseline and not avx and not neon"
+  step op-tests 0 "${pytest[@]}" "${op_tests[@]}"
   step host-twins 0 "${pytest[@]}" tests/cuda -k "address_sanitizer or registers_under"
 fi
 

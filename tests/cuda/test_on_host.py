@@ -9,6 +9,7 @@ from tests.cuda import host_build
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the twins need x86-64")
 
 DENSITY, RATES = "tests/cuda/kernels/test_density.py", "tests/cuda/kernels/test_rates.py"
+HARD_ROWS = "tests/density/test_contract.py::test_contract"
 PANELS = f"{DENSITY}::test_every_warp_through_two_panels"
 WRONG_VALUES = "AssertionError"
 
@@ -19,7 +20,9 @@ def objects(tmp_path_factory):
 
 
 def test_kernels_pass_under_address_sanitizer(objects, tmp_path):
-    result = host_build.run_tests(host_build.link(objects, tmp_path), DENSITY, RATES)
+    library = host_build.link(objects, tmp_path)
+    # The contract's test runs once for each CPU instruction set, which here makes no difference.
+    result = host_build.run_tests(library, DENSITY, RATES, HARD_ROWS, "-k", "not avx")
     assert result.returncode == 0, result.stdout
     assert "skipped" not in result.stdout
 
