@@ -1,7 +1,7 @@
 """Estimates, made at fit time, of a cell's largest log-density error as a share of d + q.
 
-They are for the least favourable row. Float32 is judged as on CUDA, where it is three TF32
-products. `precision="fast"` is one such product there, and 16-bit integers on a CPU.
+They are for the least favourable row. Float32 is judged as on CUDA, where it is three products
+of float16, which has TF32's 11 bits. `precision="fast"` is one there, and 16-bit integers on a CPU.
 Roundings count as independent, with room for about five standard deviations, except where a
 covariance's structure is measured to line them up.
 """
