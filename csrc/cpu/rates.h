@@ -30,14 +30,15 @@ enum class Form : int32_t { Absolute, Squared, Range };
 // The tables have shape (groups, classes, 3), and the penalty is the mean over the classes.
 struct PenaltyParams {
   int64_t groups, classes;
-  const double *sums, *counts, *rows;
+  double* sums;
+  const double *counts, *rows;
   Criterion criterion;
   Form form;
   double damping;
   RateColumn negatives;  // kUnlabelled when labels are coded -1 and 1
 };
 
-// Returns the penalty, and writes its derivative by each of the sums.
-double rate_penalty(const PenaltyParams& params, double* slopes);
+// Returns the penalty, and replaces each sum with the penalty's derivative by it.
+double rate_penalty(const PenaltyParams& params);
 
 }  // namespace fk::cpu

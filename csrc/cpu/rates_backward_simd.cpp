@@ -42,7 +42,7 @@ void find_slopes(const RatesParams& p, Block<T>& block) {
   block.read(p);
   const T* logits = block.logits;
   const V scale = splat<V>(T(p.inverse_temperature));
-  const Lookahead ahead(p, block.first);
+  const Lookahead ahead(p, {p.grad_logits, p.logits.dtype, 1}, block.first);
   for (int i = 0, n = block.padded; i < n; i += kLanes<T>) {
     if (i % kStepRows == 0) ahead.fetch(i);
     store(block.values + i, sigmoid_slope(load<V>(logits + i) * scale));
@@ -66,6 +66,8 @@ void write_gradients(const RatesParams& p, const T* table, const Slot* slots, co
   };
   int i = 0;
   for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    prefetch(slopes + i, sizeof(wide));
+    prefetch(gradients + i, sizeof(wide));
     Vec<T> entries{};
     for (int lane = 0; lane < kLanes<T>; ++lane) entries[lane] = entry(i + lane);
     store(gradients + i, entries * load<Vec<T>>(slopes + i));

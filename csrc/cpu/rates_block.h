@@ -47,31 +47,38 @@ void visit_slots(KeptRows kept, Visitor visitor) {
   visitor(static_cast<int32_t*>(kept.slots));
 }
 
+// The address may lie past the end of the data, so it is not formed as a pointer sum.
+FK_INLINE void prefetch(const void* data, uintptr_t bytes_on) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(data) + bytes_on));
+}
+
 // Asks for a later block of each contiguous column, a step at a time, while this one is worked on.
 class Lookahead {
  public:
-  Lookahead(const RatesParams& p, int64_t first)
-      : streams_{{p.logits, first}, {p.labels, first}, {p.groups, first}} {}
+  Lookahead(const RatesParams& p, const ColumnView& output, int64_t first)
+      : streams_{{p.logits, first}, {p.labels, first}, {p.groups, first}, {output, first}} {}
 
   FK_INLINE void fetch(int row) const {
+#pragma GCC unroll 4
     for (const Stream& stream : streams_) {
       for (int i = 0; i < kStepRows; i += 8) {
-        __builtin_prefetch(reinterpret_cast<const void*>(stream.address + (row + i) * stream.step));
+        prefetch(stream.start, (row + i) * stream.step);
       }
     }
   }
 
  private:
   struct Stream {
-    uintptr_t address = uintptr_t(this), step = 0;
+    const void* start = this;
+    uintptr_t step = 0;
 
     Stream(const ColumnView& column, int64_t first) {
       if (!column.data || column.stride != 1) return;
       step = element_bytes(column.dtype);
-      address = uintptr_t(column.data) + (first + 2 * kBlockRows) * step;
+      start = reinterpret_cast<const void*>(uintptr_t(column.data) + (first + kBlockRows) * step);
     }
   };
-  Stream streams_[3];
+  Stream streams_[4];
 };
 
 // T is the arithmetic. Rows past `count`, up to a multiple of kStepRows, are invalid and zero.

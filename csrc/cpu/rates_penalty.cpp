@@ -1,26 +1,12 @@
-// A penalty's last step: from the tables to one number and its derivatives.
+// A penalty's last step: from the tables to one number and its derivatives. Each pass over the
+// groups serves all compared rates, since a million groups do not fit in a cache.
 #include <algorithm>
+#include <array>
 
 #include "cpu/rates.h"
 
 namespace fk::cpu {
 namespace {
-
-// One rate of one class: each group's entries in `width` neighbouring columns, added up.
-struct Rate {
-  const PenaltyParams& p;
-  int64_t first;
-  int width;
-
-  int64_t slot(int64_t group) const { return first + group * p.classes * kRateColumns; }
-  double of(const double* table, int64_t group) const {
-    const double* entry = table + slot(group);
-    return width == 1 ? entry[0] : entry[0] + entry[1] + entry[2];
-  }
-  double trust(int64_t group) const {
-    return p.damping > 0 ? of(p.rows, group) / (of(p.rows, group) + p.damping) : 1;
-  }
-};
 
 struct Extreme {
   double value = 0;
@@ -33,34 +19,60 @@ struct Extreme {
   double share_of(double candidate) const { return candidate == value ? 1.0 / double(ties) : 0; }
 };
 
-double penalise(const Rate& rate, double* slopes) {
-  const PenaltyParams& p = rate.p;
-  double sum = 0, total = 0;
-  for (int64_t g = 0; g < p.groups; ++g) {
-    sum += rate.of(p.sums, g);
-    total += rate.of(p.counts, g);
+// One compared rate: a column of the tables, or if Pooled all three columns added up.
+template <bool Pooled>
+struct Rate {
+  RateColumn column;
+  double sum = 0, total = 0, overall = 0, pulls = 0;
+  Extreme above{}, below{};
+
+  double of(const double* group) const {
+    return Pooled ? group[0] + group[1] + group[2] : group[column];
   }
-  if (total == 0 || std::isnan(sum)) return sum;
-  const auto each_deviation = [&, overall = sum / total](auto use) {
-    for (int64_t g = 0; g < p.groups; ++g) {
-      const double count = rate.of(p.counts, g);
-      if (count > 0) use(g, count, rate.trust(g), rate.of(p.sums, g) / count - overall);
+};
+
+template <bool Pooled, int Count>
+double penalise(const PenaltyParams p, int64_t first, std::array<Rate<Pooled>, Count> rates) {
+  const int64_t step = p.classes * kRateColumns, end = p.groups * step;
+  for (int64_t at = first; at < end; at += step) {
+#pragma GCC unroll 2
+    for (auto& rate : rates) {
+      rate.sum += rate.of(p.sums + at);
+      rate.total += rate.of(p.counts + at);
+    }
+  }
+  double penalty = 0;
+  for (auto& rate : rates) {
+    rate.overall = rate.sum / rate.total;
+    if (std::isnan(rate.sum)) penalty = rate.sum;
+  }
+  const auto each_deviation = [&](auto use) {
+    for (int64_t at = first; at < end; at += step) {
+#pragma GCC unroll 2
+      for (auto& rate : rates) {
+        // An empty rate gets no trust. A branch here would often be mispredicted.
+        const double count = rate.of(p.counts + at), divisor = count + double(count == 0);
+        double trust = double(count > 0);
+        if (p.damping > 0) trust *= rate.of(p.rows + at) / (rate.of(p.rows + at) + p.damping);
+        if (rate.total > 0)
+          use(rate, at, divisor, trust, rate.of(p.sums + at) / divisor - rate.overall);
+      }
     }
   };
 
-  Extreme above, below;
   if (p.form == Form::Range) {
-    each_deviation([&](int64_t, double, double trust, double deviation) {
-      above.offer(trust * deviation);
-      below.offer(-trust * deviation);
+    each_deviation([](auto& rate, int64_t, double, double trust, double deviation) {
+      rate.above.offer(trust * deviation);
+      rate.below.offer(-trust * deviation);
     });
+    for (auto& rate : rates) penalty += rate.above.value + rate.below.value;
   }
-  double penalty = above.value + below.value, pulls = 0;
-  each_deviation([&](int64_t g, double count, double trust, double deviation) {
+  const double per_class = 1 / double(p.classes);
+  each_deviation([&](auto& rate, int64_t at, double count, double trust, double deviation) {
     const double term = trust * deviation;
     double pull;  // the derivative by this deviation
     if (p.form == Form::Range) {
-      pull = trust * (above.share_of(term) - below.share_of(-term));
+      pull = trust * (rate.above.share_of(term) - rate.below.share_of(-term));
     } else if (p.form == Form::Squared) {
       penalty += term * deviation;
       pull = 2 * term;
@@ -68,32 +80,37 @@ double penalise(const Rate& rate, double* slopes) {
       penalty += std::abs(term);
       pull = trust * ((term > 0) - (term < 0));
     }
-    pulls += pull;
-    slopes[rate.slot(g)] = pull / count;
+    rate.pulls += pull;
+    p.sums[at + rate.column] = pull / count;
   });
 
-  const double through_overall = pulls / total, per_class = 1 / double(p.classes);
-  for (int64_t g = 0; g < p.groups; ++g) {
-    double* slope = slopes + rate.slot(g);
-    slope[0] = (slope[0] - through_overall) * per_class;
-    if (rate.width > 1) slope[1] = slope[2] = slope[0];
+  // Every row also moves the overall rate. Columns that are not compared get no slope.
+  double scales[kRateColumns] = {}, shifts[kRateColumns] = {};
+  for (auto& rate : rates) {
+    scales[rate.column] = per_class;
+    shifts[rate.column] = rate.total > 0 ? rate.pulls / rate.total : 0;
+  }
+  for (int64_t at = first; at < end; at += step) {
+    double* slopes = p.sums + at;
+#pragma GCC unroll 3
+    for (int c = 0; c < kRateColumns; ++c) {
+      slopes[c] = Pooled && c ? slopes[0] : scales[c] ? (slopes[c] - shifts[c]) * scales[c] : 0;
+    }
   }
   return penalty * per_class;
 }
 
 }  // namespace
 
-double rate_penalty(const PenaltyParams& p, double* slopes) {
-  std::fill_n(slopes, p.groups * p.classes * kRateColumns, 0.0);
+double rate_penalty(const PenaltyParams& p) {
   double penalty = 0;
   for (int64_t first = 0; first < p.classes * kRateColumns; first += kRateColumns) {
     if (p.criterion == Criterion::DemographicParity) {
-      penalty += penalise({p, first, kRateColumns}, slopes);
+      penalty += penalise<true, 1>(p, first, {{{kNegatives}}});
+    } else if (p.criterion == Criterion::EqualOpportunity) {
+      penalty += penalise<false, 1>(p, first, {{{kPositives}}});
     } else {
-      penalty += penalise({p, first + kPositives, 1}, slopes);
-    }
-    if (p.criterion == Criterion::EqualizedOdds) {
-      penalty += penalise({p, first + p.negatives, 1}, slopes);
+      penalty += penalise<false, 2>(p, first, {{{kPositives}, {p.negatives}}});
     }
   }
   return penalty;

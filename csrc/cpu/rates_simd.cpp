@@ -49,23 +49,53 @@ void decide(const RatesParams& p, Block<T>& block, T* kept_slopes) {
   if (slopes == ragged) memcpy(kept_slopes + block.first, ragged, block.count * sizeof(T));
 }
 
+struct Entries {
+  SmallTable::Entry of[SmallTable::kCopies];
+};
+
 template <bool Weighted, class T>
-void add_block(const RatesParams& p, const Block<T>& block, SmallTable& table) {
-  const Lookahead ahead(p, block.first);
+FK_INLINE Entries entries_of(const Block<T>& block, int row) {
+  Entries entries;
+#ifdef __AVX2__
+  if constexpr (!Weighted && sizeof(T) == 4) {
+    const __m256d values = _mm256_cvtps_pd(_mm_load_ps(block.values + row)),
+                  ones = _mm256_set1_pd(1);
+    const __m256d even = _mm256_unpacklo_pd(values, ones), odd = _mm256_unpackhi_pd(values, ones);
+    return {{_mm256_castpd256_pd128(even), _mm256_castpd256_pd128(odd),
+             _mm256_extractf128_pd(even, 1), _mm256_extractf128_pd(odd, 1)}};
+  }
+#endif
+  for (int i = 0; i < SmallTable::kCopies; ++i) {
+    entries.of[i] = SmallTable::Entry{double(block.values[row + i]), 1.0};
+    if constexpr (Weighted) entries.of[i] *= block.weights[row + i];
+  }
+  return entries;
+}
+
+template <bool Weighted, class T>
+void add_block(const RatesParams& p, KeptRows kept, const Block<T>& block, SmallTable& table) {
+  const Lookahead ahead(p, {kept.slopes, block.kDType, 1}, block.first);
   for (int first = 0, n = block.padded; first < n; first += kStepRows) {
     ahead.fetch(first);
-#pragma GCC unroll 16
-    for (int i = 0; i < kStepRows; ++i) {
-      SmallTable::Entry row = {double(block.values[first + i]), 1.0};
-      if constexpr (Weighted) row *= block.weights[first + i];
-      table.entries[block.slots[first + i]][i % SmallTable::kCopies] += row;
+#pragma GCC unroll 4
+    for (int row = first; row < first + kStepRows; row += SmallTable::kCopies) {
+      const Entries entries = entries_of<Weighted>(block, row);
+#pragma GCC unroll 4
+      for (int i = 0; i < SmallTable::kCopies; ++i)
+        table.entries[block.slots[row + i]][i] += entries.of[i];
     }
   }
 }
 
 template <bool Weighted, class T>
-void add_block(const RatesParams& p, const Block<T>& block, Table table) {
+void add_block(const RatesParams& p, KeptRows, const Block<T>& block, Table table) {
+  constexpr int kAhead = 24, kCachedSlots = 1 << 15;
+  const bool far = p.slots() > kCachedSlots;
   for (int i = 0, n = block.count, invalid = p.slots(); i < n; ++i) {
+    if (far && i + kAhead < n) {
+      prefetch(table.sums + block.slots[i + kAhead], 0);
+      prefetch(table.counts + block.slots[i + kAhead], 0);
+    }
     const int32_t slot = block.slots[i];
     if (slot == invalid) continue;
     const double weight = Weighted ? block.weights[i] : 1.0;
@@ -92,7 +122,8 @@ int64_t add_rows(const RatesParams& p, KeptRows kept, int64_t begin, int64_t end
     if (kept.slots) {
       visit_slots(kept, [&](auto* slots) { narrow(block.slots, block.count, slots + first); });
     }
-    p.weights.data ? add_block<true>(p, block, table) : add_block<false>(p, block, table);
+    p.weights.data ? add_block<true>(p, kept, block, table)
+                   : add_block<false>(p, kept, block, table);
   }
   return invalid_rows;
 }

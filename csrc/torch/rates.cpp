@@ -110,10 +110,10 @@ Outputs eager_penalty(Tensor logits, std::optional<Tensor> labels, Tensor groups
     reject("classes", "a divisor of num_groups", std::to_string(classes));
   }
   const bool count_rows = weights && damping > 0;
-  const int64_t size = p.slots(), tables = count_rows ? 3 : 2;
-  const std::unique_ptr<double[]> memory(new double[tables * size]);
-  double* const rows = &memory[(tables - 1) * size];
-  p.sums = &memory[0];
+  const std::unique_ptr<double[]> counts(new double[(1 + count_rows) * int64_t{p.slots()}]);
+  double* const rows = &counts[count_rows ? p.slots() : 0];
+  Tensor slopes = allocate(logits, {num_groups, kRateColumns}, DType::F64);
+  p.sums = doubles(slopes);
   if (count_rows) {
     RatesParams unweighted = p;
     unweighted.weights = {};
@@ -121,10 +121,9 @@ Outputs eager_penalty(Tensor logits, std::optional<Tensor> labels, Tensor groups
     unweighted.counts = rows;
     checked_tally(unweighted, logits, true, false);
   }
-  p.counts = &memory[size];
+  p.counts = counts.get();
   const Checked checked = checked_tally(p, logits, has_unlabelled, keep_rows);
 
-  Tensor slopes = allocate(logits, {num_groups, kRateColumns}, DType::F64);
   const double value = cpu::rate_penalty(
       {.groups = num_groups / classes,
        .classes = classes,
@@ -134,8 +133,7 @@ Outputs eager_penalty(Tensor logits, std::optional<Tensor> labels, Tensor groups
        .criterion = cpu::Criterion(criterion),
        .form = cpu::Form(form),
        .damping = damping,
-       .negatives = checked.reading == kMinusOneIsNegative ? kUnlabelled : kNegatives},
-      static_cast<double*>(fresh_data(slopes, DType::F64)));
+       .negatives = checked.reading == kMinusOneIsNegative ? kUnlabelled : kNegatives});
   const bool wide = p.logits.dtype == DType::F64;
   Tensor penalty = allocate(logits, {}, wide ? DType::F64 : DType::F32);
   if (wide) {

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from fairkernels.fairness import noise
+from fairkernels.fairness.combinations import Key
 from fairkernels.fairness.gap import (
     RATE_COLUMNS,
     Gap,
@@ -17,7 +18,7 @@ from fairkernels.fairness.gap import (
     gap_lower_bound,
     worst_gap,
 )
-from fairkernels.fairness.intersections import IntersectionEncoder, Key
+from fairkernels.fairness.intersections import IntersectionEncoder
 from fairkernels.fairness.noise import Floats
 from fairkernels.fairness.rates import Rates
 from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES, UNLABELED
@@ -134,7 +135,8 @@ class AuditReport:
         import pandas as pd
 
         if len(self.columns) == 1:
-            return pd.DataFrame(self._by_group, pd.Index(self.groups, name=self.columns[0]))
+            index = pd.Index(self.groups, name=self.columns[0], tupleize_cols=False)
+            return pd.DataFrame(self._by_group, index)
         return pd.DataFrame(
             self._by_group, pd.MultiIndex.from_tuples(self._keys, names=self.columns)
         )
@@ -168,7 +170,7 @@ class AuditReport:
     @property
     def equalized_odds_difference(self) -> float:
         """EOD: the larger of the spreads of TPR and of FPR, however thin the groups."""
-        return float(np.fmax(*(_spread(self._by_group[name]) for name in RATE_NAMES.values())))
+        return float(np.fmax.reduce([_spread(self._by_group[n]) for n in RATE_NAMES.values()]))
 
     @property
     def mutual_information(self) -> float:

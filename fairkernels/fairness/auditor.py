@@ -53,7 +53,8 @@ class Auditor:
         self, y_true: Any, y_pred: Any, sensitive_features: Any, sample_weight: Any = None
     ) -> "Auditor":
         """Adds a batch. One that is refused leaves the counts as they were."""
-        truth, predicted = Labels.of(y_true, "y_true"), Labels.of(y_pred, "y_pred")
+        truth = Labels.of(y_true, "y_true", UNLABELED_ADVICE)
+        predicted = Labels.of(y_pred, "y_pred", _DECISIONS_ADVICE)
         rows = len(truth.positions)
         _check_length("y_pred", len(predicted.positions), rows)
         labels = [value for value in truth.values if value != self._coding.unlabeled]

@@ -38,6 +38,10 @@ def refuse_rows(bad: Tensor, values: Tensor, name: str, expected: str) -> None:
 
 
 def check_ids(ids: Tensor, size: int, name: str) -> None:
+    if ids.dtype == torch.int64 and ids.numel():
+        low, high = ids.aminmax()
+        if low.item() >= 0 and high.item() < size:
+            return
     bad = rates_reference.row_slots(None, ids, size, None) == 3 * size
     refuse_rows(bad, ids, name, f"whole numbers from 0 to {size - 1}")
 
@@ -47,6 +51,8 @@ def check_weights(weights: Tensor, name: str) -> None:
 
 
 def check_num_groups(num_groups: int) -> None:
+    if isinstance(num_groups, float) or num_groups is None:
+        raise TypeError(f"num_groups: expected an integer, got {num_groups}")
     if not 1 <= num_groups <= MAX_INTERSECTIONS:
         check_limit("num_groups", num_groups, MAX_INTERSECTIONS)
         raise ValueError(f"num_groups: expected at least 1, got {num_groups}")
@@ -119,6 +125,8 @@ def make_batch(
     coding: Coding,
 ) -> Batch:
     check_num_groups(num_groups)
+    if isinstance(temperature, Tensor):
+        raise TypeError("temperature: expected a number, got a tensor; divide the logits by it")
     logits = as_column(logits, "logits")
     if not logits.is_floating_point():
         logits = logits.float()

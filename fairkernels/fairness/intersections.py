@@ -1,35 +1,29 @@
 """Protected columns to intersection ids, and back to readable names."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from fairkernels.fairness.combinations import (
+    MISSING_NAME,
+    Key,
+    bucket_names,
+    check_size,
+    combine,
+    factorize_column,
+)
 from fairkernels.inputs.arrays import as_column
-from fairkernels.inputs.limits import check_limit
-from fairkernels.inputs.vocabulary import MISSING, Vocabulary, columns_of, factorize
+from fairkernels.inputs.vocabulary import Vocabulary, columns_of
 from fairkernels.storage import Savable, State
-
-MISSING_NAME = "(missing)"
-MAX_NAMED_INTERSECTIONS = 1 << 20
-_ADVICE = "Leave out id columns, and put number columns in buckets."
-
-Key = tuple[Any, ...]
 
 
 def _column_names(values: Any) -> list[str] | None:
     if isinstance(values, dict) or hasattr(values, "columns"):
         return [str(name) for name in values]
     return None if getattr(values, "name", None) is None else [str(values.name)]
-
-
-def _bucket_names(edges: Sequence[float]) -> list[str]:
-    texts = [f"{edge:.15g}" for edge in edges]
-    return [f"<{texts[0]}", *(f"{a} to <{b}" for a, b in pairwise(texts)), f">={texts[-1]}"]
 
 
 def _checked_edges(column: Any, edges: Sequence[float]) -> list[float]:
@@ -79,7 +73,8 @@ class IntersectionEncoder(Savable):
     def name_of(self, key: Key) -> str:
         if not self._named:
             return ", ".join(map(str, key))
-        return ", ".join(f"{name}={value}" for name, value in zip(self.columns, key, strict=True))
+        pairs = zip(self.columns, map(str, key), strict=True)
+        return ", ".join(n + ("" if v.startswith(("<", ">")) else "=") + v for n, v in pairs)
 
     def fit(self, columns: Any) -> "IntersectionEncoder":
         self.fit_transform(columns)
@@ -124,14 +119,20 @@ class IntersectionEncoder(Savable):
     def sorted_keys(self, keys: Sequence[Key]) -> list[Key]:
         """Numbers before text, buckets from low to high, and missing values last."""
         ranks = []
-        for position, values in enumerate(zip(*keys, strict=True)):
-            edges = self._edges(position, self.columns[position])
-            order = _bucket_names(edges) if edges else Vocabulary(set(values)).labels
+        for values, edges in zip(zip(*keys, strict=True), self._edges(self.columns), strict=False):
+            order = bucket_names(edges) if edges else Vocabulary(set(values)).labels
             ranks.append({value: i for i, value in enumerate(order)} | {MISSING_NAME: len(order)})
         return sorted(keys, key=lambda key: list(map(dict.__getitem__, ranks, key)))
 
-    def _edges(self, position: int, name: str) -> list[float] | None:
-        return self.buckets.get(name) or self.buckets.get(position)
+    def _edges(self, names: list[str]) -> list[list[float] | None]:
+        """Each column's bucket edges. A name wins over a position, as a name may be a number."""
+        edges: list[list[float] | None] = [None] * len(names)
+        for column, its_edges in self.buckets.items():
+            position = names.index(str(column)) if str(column) in names else column
+            if position not in range(len(names)):
+                raise ValueError(f"buckets: expected one of the columns {names}, got {column!r}")
+            edges[position] = its_edges
+        return edges
 
     def _align(self, names: list[str] | None, width: int) -> Sequence[int]:
         """Where each fitted column stands among the given ones."""
@@ -145,7 +146,7 @@ class IntersectionEncoder(Savable):
 
     def _add(self, keys: Sequence[Key]) -> None:
         fresh = list({key for key in keys if key not in self._ids})
-        check_limit("intersections", len(self._ids) + len(fresh), MAX_NAMED_INTERSECTIONS, _ADVICE)
+        check_size("intersections", len(self._ids) + len(fresh))
         for key in self.sorted_keys(fresh):
             self._ids[key] = len(self._ids)
 
@@ -160,15 +161,7 @@ class IntersectionEncoder(Savable):
             raise ValueError(f"groups: expected one column for each of the names {given}")
         columns = [columns[i] for i in self._align(given, len(columns))]
         names = self.columns or given or [f"sensitive_feature_{i}" for i in range(len(columns))]
-        for column in self.buckets.keys() - {*names, *range(len(names))}:
-            raise ValueError(f"buckets: expected one of the columns {names}, got {column!r}")
-
-        positions, keys = _combine(
-            [
-                _factorize(column, name, self._edges(position, name))
-                for position, (column, name) in enumerate(zip(columns, names, strict=True))
-            ]
-        )
+        positions, keys = combine(list(map(factorize_column, columns, names, self._edges(names))))
         if grow:
             if not self.columns:
                 self.columns, self._named = names, given is not None
@@ -192,47 +185,3 @@ class IntersectionEncoder(Savable):
         encoder.columns, encoder._named = state["columns"], state["named"]
         encoder._ids = {key: i for i, key in enumerate(state["keys"])}
         return encoder
-
-
-Factorized = tuple[NDArray[np.int64], list[Any]]
-
-
-def _factorize(column: Any, name: str, edges: list[float] | None) -> Factorized:
-    """Each row's position in a list of values. MISSING, which is -1, points at the last."""
-    if edges is None:
-        positions, values = factorize(column, name)
-        check_limit(f"values of {name}", len(values), MAX_NAMED_INTERSECTIONS, _ADVICE)
-        return positions, [*values, MISSING_NAME]
-    numbers = as_column(column, name).numpy()
-    positions = np.searchsorted(edges, numbers, side="right")
-    positions[numbers != numbers] = MISSING
-    return positions, [*_bucket_names(edges), MISSING_NAME]
-
-
-def _combine(columns: list[Factorized]) -> tuple[NDArray[np.int64], list[Key]]:
-    """Each row's position among the combinations that occur."""
-    joint = columns[0][0] + 1
-    size = len(columns[0][1])
-    for positions, values in columns[1:]:
-        if size * len(values) > max(len(joint), 1024):
-            joint, firsts = _compact(joint, size)
-            size = len(firsts)
-        joint *= len(values)
-        joint += positions
-        joint += 1
-        size *= len(values)
-    joint, rows = _compact(joint, size)
-    picked = [[values[at] for at in positions[rows].tolist()] for positions, values in columns]
-    return joint, list(zip(*picked, strict=True))
-
-
-def _compact(codes: NDArray[np.int64], size: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Renumbers codes below `size` without holes, and returns one row of each."""
-    if size > max(4 * len(codes), 1024):
-        _, rows, codes = np.unique(codes, return_index=True, return_inverse=True)
-    else:
-        row_of = np.full(size, -1)
-        row_of[codes] = np.arange(len(codes))
-        codes, rows = (np.cumsum(row_of >= 0) - 1)[codes], row_of[row_of >= 0]
-    check_limit("intersections", len(rows), MAX_NAMED_INTERSECTIONS, _ADVICE)
-    return codes, rows

@@ -13,7 +13,10 @@ from fairkernels.inputs.arrays import as_column
 from fairkernels.inputs.vocabulary import Vocabulary, columns_of, factorize
 
 UNLABELED_CODE = -1
+UNLABELED_ADVICE = "If one of them marks unlabelled rows, name it with unlabeled=."
 _INVALID_CODE = 2
+_GLANCE = 4096
+_SIGNED = torch.int8, torch.int16, torch.int32, torch.int64
 
 
 class Coding(NamedTuple):
@@ -31,10 +34,14 @@ class Labels(NamedTuple):
     values: list[Any]
 
     @classmethod
-    def of(cls, column: Any, name: str) -> "Labels":
+    def of(cls, column: Any, name: str, advice: str) -> "Labels":
         columns = columns_of(column, name)
         if len(columns) != 1:
             raise ValueError(f"{name}: expected one value a row, got {len(columns)} columns")
+        if len(columns[0]) > 100 * _GLANCE:  # listing millions of scores would take long
+            head = factorize(columns[0].take(np.arange(_GLANCE)), name)[1]
+            if len(head) > 3:
+                two_classes([], head, name, advice)
         return cls(*factorize(columns[0], name))
 
     def codes(self, classes: Sequence[Any]) -> NDArray[np.int8]:
@@ -66,11 +73,8 @@ def positive_class(classes: Sequence[Any], coding: Coding) -> Any:
     raise ValueError(f"pos_label: needed to tell which class is positive, given labels {classes}")
 
 
-UNLABELED_ADVICE = "If one of them marks unlabelled rows, name it with unlabeled=."
-
-
 def _checked_codes(y: Any, coding: Coding, logits: Tensor) -> Tensor:
-    labels = Labels.of(y, "y")
+    labels = Labels.of(y, "y", UNLABELED_ADVICE)
     seen = [value for value in labels.values if value != coding.unlabeled]
     classes = two_classes([], seen, "y", UNLABELED_ADVICE)
     positive = positive_class(classes, coding)
@@ -81,8 +85,8 @@ def _checked_codes(y: Any, coding: Coding, logits: Tensor) -> Tensor:
 
 def _unchecked_codes(y: Tensor, coding: Coding) -> Tensor:
     """Needs no look at the values from the host: a third label gets a code that the op refuses."""
-    if y.dtype == torch.bool:
-        y = y.to(torch.int8)
+    if not y.dtype.is_signed:
+        y = y.long()
     known = y == y
     if coding.unlabeled is not None:
         known = known & (y != coding.unlabeled)
@@ -122,6 +126,10 @@ def readings(
         y = column_beside(y, "y", logits)
         if pos_label in (None, 1) and unlabeled in (None, -1) and not traced:
             yield y.detach() if y.requires_grad else y, unlabeled is not None
+        if unlabeled is None and y.dtype in _SIGNED and not traced and y.numel():
+            low, high = (end.item() for end in y.aminmax())
+            if high - low == 1:  # two neighbouring integers leave no room for a third
+                yield y == positive_class([low, high], coding), True
         if all(value is None or isinstance(value, Real) for value in (pos_label, unlabeled)):
             yield _unchecked_codes(y, coding), True
     yield _checked_codes(y, coding, logits), True

@@ -101,7 +101,8 @@ def _penalty(
     if process_group is None:
         batch = read(logits, *rows, coding)
         if batch.is_eager_on_cpu():
-            return batch.first_valid(eager_penalty, penalty)
+            sparse = penalty.classes == 1 and rows[2] > 16 * logits.shape[0] + 8192
+            return (_renumbered(batch) if sparse else batch).first_valid(eager_penalty, penalty)
         sums, counts, sizes = _tables(batch, penalty)
     else:
         check_num_groups(rows[2])
@@ -111,6 +112,13 @@ def _penalty(
         )
     value = penalty_of_table(sums, counts, sizes, penalty)
     return value if logits.dtype == torch.float64 else value.float()
+
+
+def _renumbered(batch: Batch) -> Batch:
+    """Only the groups that have rows, which spares passes over a large, empty table."""
+    batch.check()
+    present, groups = batch.groups.long().unique(return_inverse=True)
+    return batch._replace(groups=groups, num_groups=max(len(present), 1))
 
 
 def _tables(batch: Batch, penalty: Penalty) -> tuple[Tensor, Tensor, Tensor]:
@@ -137,7 +145,7 @@ def _class_batch(
     scores = scores if scores.dtype == torch.float64 else scores.float()
     if coding.pos_label is not None:
         raise ValueError("pos_label: expected None, since with class scores y is the class index")
-    margin = scores[:, 1] - scores[:, 0] if classes == 2 else scores[:, 0]
+    margin = scores[:, 1] - scores[:, 0] if classes == 2 else scores.detach().select(1, 0)
     batch = make_batch(margin, y, groups, num_groups, weights, temperature, coding)
     if classes == 2:
         return batch
@@ -147,8 +155,10 @@ def _class_batch(
     if not is_traced(scores):
         batch.check()
     labels = None if y is None else _class_labels(column_beside(y, "y", margin), indices, coding)
-    logits = torch.logit((scores / temperature).softmax(1), torch.finfo(scores.dtype).eps)
-    ids = (batch.groups.double()[:, None] * classes + indices).flatten()
+    shares = (scores if temperature == 1 else scores / temperature).softmax(1)
+    logits = torch.logit(shares, torch.finfo(scores.dtype).eps)
+    groups = batch.groups.double() if batch.groups.is_floating_point() else batch.groups.long()
+    ids = torch.add(indices, groups.unsqueeze(1), alpha=classes).flatten()
     repeated = None if batch.weights is None else batch.weights.repeat_interleave(classes)
     codes = Coding(unlabeled=UNLABELED_CODE)
     return make_batch(logits.flatten(), labels, ids, num_groups * classes, repeated, 1.0, codes)

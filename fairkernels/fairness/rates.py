@@ -15,8 +15,8 @@ from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES, UNLABELED
 def _rate(sums: Tensor, counts: Tensor) -> Tensor:
     if not sums.requires_grad:
         return sums / counts
-    empty = counts == 0  # dividing by zero here would make every gradient NaN
-    return (sums / (counts + empty)).masked_fill(empty, torch.nan)
+    empty = counts.logical_not()  # dividing by zero here would make gradients NaN
+    return (sums / counts.masked_fill(empty, 1)).masked_fill(empty, torch.nan)
 
 
 class Rates(NamedTuple):
@@ -31,11 +31,11 @@ class Rates(NamedTuple):
 
     @property
     def tpr(self) -> Tensor:
-        return _rate(self.sums[:, POSITIVES], self.positives)
+        return _rate(self.sums.select(1, POSITIVES), self.positives)
 
     @property
     def fpr(self) -> Tensor:
-        return _rate(self.sums[:, NEGATIVES], self.negatives)
+        return _rate(self.sums.select(1, NEGATIVES), self.negatives)
 
     @property
     def selection_rate(self) -> Tensor:
@@ -44,15 +44,15 @@ class Rates(NamedTuple):
 
     @property
     def positives(self) -> Tensor:
-        return self.counts[:, POSITIVES]
+        return self.counts.select(1, POSITIVES)
 
     @property
     def negatives(self) -> Tensor:
-        return self.counts[:, NEGATIVES]
+        return self.counts.select(1, NEGATIVES)
 
     @property
     def unlabeled(self) -> Tensor:
-        return self.counts[:, UNLABELED]
+        return self.counts.select(1, UNLABELED)
 
     def __add__(self, other: "Rates") -> "Rates":  # type: ignore[override]
         return Rates(self.sums + other.sums, self.counts + other.counts)

@@ -157,6 +157,17 @@ def test_a_bad_batch_is_named_and_loses_nothing(change, message):
     assert_same_report(auditor.report(), fk.audit(**batch))
 
 
+def test_a_long_column_of_scores_is_refused():
+    zeros = np.zeros(500_000, int)
+    with pytest.raises(ValueError, match=r"y_pred: .*threshold"):
+        fk.audit(zeros, np.linspace(0, 1, len(zeros)), zeros)
+
+
+def test_one_column_of_tuples():
+    report = fk.audit([0, 1], [0, 1], pd.Series([("b", 1), ("a", 2)]))
+    assert report.by_group.index.tolist() == [("a", 2), ("b", 1)]
+
+
 def test_no_rows_is_an_error():
     with pytest.raises(ValueError, match="expected rows"):
         fk.audit([], [], [])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fairkernels as fk
-from fairkernels.fairness import intersections
+from fairkernels.fairness import combinations
 
 PEOPLE = pd.DataFrame({"sex": ["M", "F", "F", "M", "F"], "age": [61, 29.5, 30, 9, math.nan]})
 
@@ -21,8 +21,8 @@ def fitted(**options):
 def test_ids_are_sorted_and_lead_back_to_names():
     encoder = fitted()
     assert encoder.transform(PEOPLE).tolist() == [4, 0, 1, 3, 2]
-    assert encoder.names[:3] == ["sex=F, age=<30", "sex=F, age=30 to <50", "sex=F, age=(missing)"]
-    assert encoder.inverse_transform([4]) == ["sex=M, age=>=50"]
+    assert encoder.names[:3] == ["sex=F, age<30", "sex=F, age=30 to <50", "sex=F, age=(missing)"]
+    assert encoder.inverse_transform([4]) == ["sex=M, age>=50"]
     with pytest.raises(ValueError, match="got -1"):
         encoder.inverse_transform([-1])
 
@@ -37,7 +37,7 @@ def test_ids_do_not_depend_on_the_batch_or_on_the_order_of_columns():
 
 def test_an_unseen_combination_raises_or_is_appended():
     batch = {"sex": ["F", "A"], "age": [20, 20]}
-    with pytest.raises(ValueError, match="row 1 is 'sex=A, age=<30'"):
+    with pytest.raises(ValueError, match="row 1 is 'sex=A, age<30'"):
         fitted().transform(batch)
     assert fitted(unseen="add").transform(batch).tolist() == [0, 5]
     assert fitted().partial_fit(batch).keys[:5] == fitted().keys
@@ -69,6 +69,12 @@ def test_every_row_gets_its_own_combination(rows):
     assert encoder.num_groups == len(set(rows))
 
 
+def test_a_bucket_column_is_known_by_name_before_position():
+    for columns in (pd.DataFrame({1: [45], 0: [7]}), {"age": [45], "code": [7]}, [(45, 7)]):
+        age = 1 if isinstance(columns, pd.DataFrame) else 0
+        assert fk.IntersectionEncoder({age: [30]}).fit(columns).keys == [(">=30", 7)]
+
+
 def test_wide_columns_do_not_overflow():
     rows = np.random.default_rng(0).integers(10**6, size=(3000, 8))
     encoder = fk.IntersectionEncoder()
@@ -85,8 +91,13 @@ def test_saved_pickled_and_version_1_encoders_carry_on(tmp_path):
         assert copy.names[:5] == encoder.names
 
 
+def test_an_id_column_is_refused_by_name():
+    with pytest.raises(ValueError, match="values of person: got 1,100,000"):
+        fk.IntersectionEncoder().fit({"person": np.arange(1_100_000)})
+
+
 def test_too_many_intersections_are_refused_and_nothing_changes(monkeypatch):
-    monkeypatch.setattr(intersections, "MAX_NAMED_INTERSECTIONS", 6)
+    monkeypatch.setattr(combinations, "MAX_NAMED_INTERSECTIONS", 6)
     encoder = fitted()
     with pytest.raises(ValueError, match=r"intersections: got 7, and the limit is 6.*buckets"):
         encoder.partial_fit({"sex": ["A", "B"], "age": [1, 1]})

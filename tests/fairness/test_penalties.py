@@ -90,6 +90,14 @@ def test_class_scores_average_each_class_against_the_rest(name, classes):
     assert_same_with_gradient(penalty(scores, y, groups, 3, **options), expected, scores)
 
 
+def test_a_few_of_a_million_groups():
+    logits, y, groups, _ = sample(50, 4)
+    penalty = partial(fk.equalized_odds_penalty, logits, y, unlabeled=-1)
+    assert_same_with_gradient(penalty(groups * 300_000, 10**6), penalty(groups, 4), logits)
+    with pytest.raises(ValueError, match="got 1200000"):
+        penalty(groups * 400_000, 10**6)
+
+
 def test_a_label_that_is_no_class_is_named():
     with pytest.raises(ValueError, match=r"y: .* 0 to 2, got 3 in row 1"):
         fk.equalized_odds_penalty(torch.zeros(2, 3), [0, 3], [0, 1], 2)

@@ -45,6 +45,7 @@ CODINGS = [
     ((False, True), {}),
     ((0.0, 1.0), {}),
     ((1, 2), {}),
+    ((np.uint16(3), np.uint16(9)), {}),
     (("no", "yes"), {}),
     (("<=50K", ">50K"), {}),
     ((1, 0), {"pos_label": 0}),
@@ -108,6 +109,12 @@ def test_bad_input_is_named(function, learned_weights, change, message):
     arguments = {"y": Y, "groups": GROUPS, "num_groups": 3, "weights": weights}
     with pytest.raises(ValueError, match=message):
         function(LOGITS, **arguments | change)
+
+
+@pytest.mark.parametrize("change", [{"num_groups": 2.0}, {"temperature": torch.ones(())}])
+def test_wrong_types_are_named(change):
+    with pytest.raises(TypeError, match=next(iter(change))):
+        fk.soft_rates(LOGITS, Y, GROUPS, **{"num_groups": 2} | change)
 
 
 def test_chunks_add_up_and_numpy_columns_work():

@@ -1,0 +1,155 @@
+"""Rates, losses and the audit against plain torch, over sizes, types and interfaces.
+
+python benchmarks/rates_sweep.py [--only WORD] [--rows 1 1000 ...]
+
+Each figure is the rival's time over ours. The rivals check nothing and add up in float32.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import confusion_matrix
+from torch import Tensor
+
+import fairkernels as fk
+from fairkernels.bench.rates_rivals import rivals, sample, with_gradient
+from fairkernels.bench.timing import Call, best_times
+
+Pair = tuple[Call, Call]
+PLAIN = rivals(compiled=False)["index_add"]
+
+
+def plain_tpr(logits: Any, y: Any, groups: Any, num_groups: int, hard: bool = False) -> Tensor:
+    logits, y, groups = (torch.as_tensor(v) for v in (logits, y, groups))
+    slots = torch.add(y, groups, alpha=2)
+    decisions = (logits > 0).float() if hard else logits.sigmoid()
+    sums = decisions.new_zeros(2 * num_groups).index_add(0, slots, decisions)
+    return sums[1::2] / torch.bincount(slots, minlength=2 * num_groups)[1::2].clamp(min=1)
+
+
+def our_tpr(*rows: Any, hard: bool = False) -> Tensor:
+    return fk.soft_rates(*rows, hard=hard).tpr
+
+
+def penalty(rows: int, groups: int = 72, dtype: torch.dtype = torch.float32, step: int = 1) -> Pair:
+    arguments = *(column[::step] for column in sample(rows * step, groups, dtype, "cpu")), groups
+    return (
+        partial(with_gradient, fk.equalized_odds_penalty, *arguments),
+        partial(with_gradient, PLAIN, *arguments),
+    )
+
+
+def recoded(rows: int, negative: Any, dtype: torch.dtype, **options: Any) -> Pair:
+    logits, y, groups = sample(rows, 72, torch.float32, "cpu")
+    y = torch.where(y == 1, 1, negative).to(dtype)
+    ours = partial(fk.equalized_odds_penalty, **options)
+    return (
+        lambda: with_gradient(ours, logits, y, groups, 72),
+        lambda: with_gradient(PLAIN, logits, y == 1, groups, 72),
+    )
+
+
+def class_parity(rows: int) -> Pair:
+    groups = sample(rows, 4, torch.float32, "cpu")[2]
+    scores = torch.randn(rows, 5, requires_grad=True)
+
+    def plain() -> Tensor:
+        sums = torch.zeros(4, 5).index_add(0, groups, scores.softmax(1))
+        means = sums / torch.bincount(groups, minlength=4).clamp(min=1)[:, None]
+        return (means.amax(0) - means.amin(0)).mean()
+
+    return (
+        lambda: torch.autograd.grad(fk.demographic_parity_penalty(scores, groups, 4), scores),
+        lambda: torch.autograd.grad(plain(), scores),
+    )
+
+
+def rates(rows: int, groups: int = 72, hard: bool = False, numpy: bool = False) -> Pair:
+    columns = [column.detach() for column in sample(rows, groups, torch.float32, "cpu")]
+    arguments = *(column.numpy() if numpy else column for column in columns), groups
+    return partial(our_tpr, *arguments, hard=hard), partial(plain_tpr, *arguments, hard=hard)
+
+
+def rates_of_series(rows: int) -> Pair:
+    columns = [pd.Series(c.detach().numpy()) for c in sample(rows, 72, torch.float32, "cpu")]
+    return (
+        lambda: our_tpr(*columns, 72),
+        lambda: plain_tpr(*(torch.tensor(column.to_numpy()) for column in columns), 72),
+    )
+
+
+def rates_with_gradient(rows: int) -> Pair:
+    arguments = *sample(rows, 72, torch.float32, "cpu"), 72
+    return (
+        partial(with_gradient, lambda *rows: our_tpr(*rows).sum(), *arguments),
+        partial(with_gradient, lambda *rows: plain_tpr(*rows).sum(), *arguments),
+    )
+
+
+def audit(rows: int, rival: str) -> Pair:
+    logits, y, ids = (column.detach() for column in sample(rows, 72, torch.float32, "cpu"))
+    decisions, columns = (logits > 0).long(), torch.stack([ids % 2, ids // 2 % 9, ids // 18], 1)
+
+    def with_torch() -> Tensor:
+        joint = torch.zeros_like(y)
+        for column in columns.T:
+            values, codes = column.unique(return_inverse=True)
+            joint = joint * len(values) + codes
+        found, groups = joint.unique(return_inverse=True)
+        tpr = plain_tpr(decisions, y, groups, len(found), hard=True)
+        return tpr.max() - tpr.min()
+
+    def with_scikit_learn() -> list[np.ndarray]:
+        table = pd.DataFrame(columns.numpy()).assign(y=y.numpy(), decision=decisions.numpy())
+        parts = table.groupby([0, 1, 2])
+        return [confusion_matrix(part.y, part.decision, labels=[0, 1]) for _, part in parts]
+
+    ours = partial(fk.audit, y, decisions, columns)
+    if rival == "torch":
+        return lambda: ours().equal_opportunity_difference, with_torch
+    return lambda: ours().to_dict(), with_scikit_learn
+
+
+CASES: dict[str, Callable[[int], Pair]] = {
+    "penalty": penalty,
+    "penalty, float64": partial(penalty, dtype=torch.float64),
+    "penalty, float16": partial(penalty, dtype=torch.float16),
+    "penalty, bfloat16": partial(penalty, dtype=torch.bfloat16),
+    "penalty, strided": partial(penalty, step=2),
+    "penalty, 2 groups": partial(penalty, groups=2),
+    "penalty, 2,000 groups": partial(penalty, groups=2000),
+    "penalty, a million groups": partial(penalty, groups=10**6),
+    "penalty, float labels -1/1": partial(recoded, negative=-1, dtype=torch.float32),
+    "penalty, labels 1/2": partial(recoded, negative=2, dtype=torch.int64, pos_label=2),
+    "parity of 5 classes": class_parity,
+    "rates": rates,
+    "rates, hard": partial(rates, hard=True),
+    "rates, a million groups": partial(rates, groups=10**6),
+    "rates, NumPy": partial(rates, numpy=True),
+    "rates, pandas": rates_of_series,
+    "rates with gradient": rates_with_gradient,
+    "audit, one figure": partial(audit, rival="torch"),
+    "audit, against scikit-learn": partial(audit, rival="scikit-learn"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="cases whose name holds this text")
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 333, 30_011, 1_000_003])
+    options = parser.parse_args()
+    print(f"{'rows':<28}" + "".join(f"{rows:>12,}" for rows in options.rows))
+    for name, case in CASES.items():
+        if options.only in name:
+            pairs = (dict(zip("ab", case(rows), strict=True)) for rows in options.rows)
+            times = (best_times(pair, seconds_each=0.03) for pair in pairs)
+            print(f"{name:<28}" + "".join(f"{t['b'] / t['a']:>12.2f}" for t in times), flush=True)
+
+
+if __name__ == "__main__":
+    main()
