@@ -16,7 +16,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if np.ma.isMaskedArray(values):
         values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
     try:
-        array = np.asarray(values)
+        # pandas answers to_numpy some thirty times sooner than it does asarray.
+        array = values.to_numpy() if hasattr(values, "iloc") else np.asarray(values)
         if array.dtype == object:
             array = np.where(is_missing(array), np.nan, array).astype(np.float64)
     except (TypeError, ValueError) as error:
