@@ -56,7 +56,9 @@ class Examples:
     def named_groups(self) -> NDArray[Any] | None:
         if self.group_names is None:
             return None
-        return np.fromiter(self.group_names, dtype=object)[self.groups.numpy()]
+        names = Vocabulary(self.group_names)
+        places = {name: place for place, name in enumerate(names.labels)}
+        return names.decode(torch.tensor([places[name] for name in self.group_names])[self.groups])
 
     def with_groups(self, groups: Any, rows: int, name: str) -> tuple["Examples", Tensor]:
         """These examples knowing the new groups too, and each row's id or MISSING."""

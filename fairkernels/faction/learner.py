@@ -14,7 +14,8 @@ from fairkernels.faction.budget import Budget
 from fairkernels.faction.candidates import Candidates, RowScores, Snapshot
 from fairkernels.faction.examples import Examples
 from fairkernels.faction.ledger import Ledger, as_ids
-from fairkernels.faction.penalty import Penalty, Population
+from fairkernels.faction.parity import Population
+from fairkernels.faction.penalty import Penalty
 from fairkernels.faction.rows import RowFormat, Rows, is_frame
 from fairkernels.faction.settings import check_choice, check_count
 from fairkernels.faction.strategies import (

@@ -29,7 +29,7 @@ class Method:
         return None if self.parameter is None else getattr(owner, self.parameter)
 
 
-_DEFAULT = Method("FACTION", *PRESETS["default"], "mu", (0.02, 0.05, 0.1, 0.2, 1.0))
+_DEFAULT = Method("FACTION", *PRESETS["default"], "mu", (0.04, 0.08, 0.15, 0.3, 1.0))
 _PAPER = Method("FACTION (paper)", *PRESETS["paper"], "mu", (0.3, 0.5, 0.7, 1.4, 2.8), "paper")
 _DENSITY_ONLY = strategies.FairDensity(gap_weight=0)
 

@@ -11,6 +11,7 @@ from fairkernels.inputs.limits import MAX_DIMENSIONS, check_limit
 
 MODELS = ("mlp", "identity", "resnet18", "wide_resnet50")
 HIDDEN_UNITS = 512
+LEAST_TOTAL_VARIANCE = 8.0
 
 
 class InputScaler(nn.Module):
@@ -18,7 +19,6 @@ class InputScaler(nn.Module):
 
     centre: Tensor
     gain: Tensor
-    TOTAL_VARIANCE = 8.0
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -41,7 +41,8 @@ class InputScaler(nn.Module):
             if coarse.any():
                 scale = torch.where(coarse, scale.clamp(min=scale[coarse].median()), scale)
             scale = torch.where(varies, scale, extent[varies].median())
-            self.gain.copy_(math.sqrt(self.TOTAL_VARIANCE) / (spread / scale).norm() / scale)
+            total_variance = max(math.sqrt(len(scale)), LEAST_TOTAL_VARIANCE)
+            self.gain.copy_(math.sqrt(total_variance) / (spread / scale).norm() / scale)
         self.centre.copy_(rows.mean(0))
 
     def forward(self, rows: Tensor) -> Tensor:

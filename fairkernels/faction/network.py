@@ -51,11 +51,11 @@ class Network(nn.Module):
     def map(self, rows: Rows, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """`function(features, probabilities)` of each chunk of rows, joined, in evaluation mode."""
         self.eval()
+        # Some heads start with an in-place activation, which would overwrite the features.
+        in_place = any(getattr(layer, "inplace", False) for layer in self.head.modules())
         results = []
         for inputs in rows.chunks():
             encoded = self.encoder(self.placed(inputs))
-            # Some heads start with an in-place activation, which would overwrite the features.
-            in_place = any(getattr(layer, "inplace", False) for layer in self.head.modules())
             probs = self._logits(encoded.clone() if in_place else encoded).softmax(1)
             results.append(function(encoded.flatten(1), probs))
         return torch.cat(results)

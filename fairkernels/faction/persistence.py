@@ -8,7 +8,8 @@ from torch import nn
 from fairkernels.faction.budget import Budget
 from fairkernels.faction.examples import Examples
 from fairkernels.faction.ledger import Ledger
-from fairkernels.faction.penalty import Penalty, Population
+from fairkernels.faction.parity import Population
+from fairkernels.faction.penalty import Penalty
 from fairkernels.faction.rows import RowFormat
 from fairkernels.faction.strategies import BUILT_IN, Strategy
 from fairkernels.faction.training import Training

@@ -11,10 +11,14 @@ from fairkernels.faction.candidates import Snapshot
 from fairkernels.faction.examples import Examples
 from fairkernels.faction.models import MODELS, InputScaler, build_encoder, build_head
 from fairkernels.faction.network import Network, seeded
-from fairkernels.faction.penalty import ParityTerm, Penalty, Population
+from fairkernels.faction.parity import ParityTerm, Population
+from fairkernels.faction.penalty import Penalty
 from fairkernels.faction.rows import Rows
 from fairkernels.faction.settings import check_choice
 from fairkernels.faction.training import Training, train
+
+# Sorting the penalty's sample costs a forward pass, so a short round uses only part of it.
+SAMPLE_PER_DRAW = 8
 
 
 class Trainer(nn.Module):
@@ -111,19 +115,23 @@ class Trainer(nn.Module):
         if penalty.mu and examples.num_groups > 1 and penalty.on == "labelled":
             terms["hinge"] = hinge
         elif penalty.mu and examples.num_groups > 1:
-            terms["parity"] = self._parity(model, population, generator)
+            terms["parity"] = self._parity(model, population, steps, generator)
         train(self.all()[0], inputs, labels, self.recipe, steps, generator, **terms)
 
     def _parity(
-        self, model: Snapshot, population: Population, generator: torch.Generator
+        self, model: Snapshot, population: Population, steps: int, generator: torch.Generator
     ) -> ParityTerm | None:
-        examples = model.examples
+        examples, batch = model.examples, self.recipe.batch_size // 2
         inputs, groups = examples.inputs, examples.groups
-        if population.size >= min(len(examples), self.recipe.batch_size):
+        if len(population) >= min(len(examples), self.recipe.batch_size):
             inputs, groups = population.sample()
-            groups = model.filled_groups(Rows.of(inputs), groups, generator)
+        if len(groups) > (most := max(SAMPLE_PER_DRAW * steps * batch, 1)):
+            kept = torch.randperm(len(groups), generator=generator)[:most]
+            inputs, groups = inputs[kept], groups[kept]
+        groups = model.filled_groups(Rows.of(inputs), groups, generator)
+        probs = model.networks[0].probs(Rows.of(inputs)).cpu()
         multipliers = population.multipliers_for(examples.num_groups, len(examples.classes))
-        term = ParityTerm(self.penalty, inputs, groups, multipliers, self.recipe.batch_size)
+        term = ParityTerm(self.penalty, inputs, groups, probs, multipliers, batch)
         return term if len(term.measured) > 1 else None
 
 

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fairkernels.faction.network import Network, seeded
-from fairkernels.faction.penalty import ParityTerm
+from fairkernels.faction.optimiser import Optimiser
+from fairkernels.faction.parity import ParityTerm
 from fairkernels.faction.settings import check_choice, check_count, check_number
 
 FIRST_ROUND_FACTOR = 4
 FEWEST_PRIOR_ROWS = 100
-MAX_GRADIENT_NORM = 5.0
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Training:
         steps: The fewest steps a round; `fit` takes four times as many. 0 turns training off.
         passes: A large batch of labels gets the steps that this many passes over it would take,
         max_steps: up to this many.
-        batch_size: Labelled rows a step. The penalty on the pool takes as many unlabelled ones.
+        batch_size: Labelled rows a step. The penalty on the pool adds half as many unlabelled.
         optimizer: "adam", or "sgd" with momentum.
         learning_rate: At the start of each round. It falls linearly to 0.
         prior: Weight decay times the number of labelled rows, so that it fades as they add up.
@@ -51,22 +51,13 @@ class Training:
     def of(cls, model: str | None) -> "Training":
         """The default for a built-in model, or for the user's own (None)."""
         if model == "mlp":
-            return cls(optimizer="sgd", learning_rate=0.05, prior=5.0)
+            return cls(optimizer="sgd", learning_rate=0.03, prior=10.0)
         return cls(learning_rate=0.03, prior=1.0) if model == "identity" else cls()
 
     def steps_for(self, new_rows: int, first: bool) -> int:
         fewest = self.steps * (FIRST_ROUND_FACTOR if first else 1)
         wanted = min(math.ceil(self.passes * new_rows / self.batch_size), self.max_steps)
         return max(fewest, wanted) if self.steps else 0
-
-    def optimiser(self, parameters: list[nn.Parameter], rows: int) -> torch.optim.Optimizer:
-        decay = self.prior / max(rows, FEWEST_PRIOR_ROWS)
-        fused = all(p.device.type in ("cpu", "cuda") for p in parameters) or None
-        if self.optimizer == "sgd":
-            return torch.optim.SGD(
-                parameters, self.learning_rate, momentum=0.9, weight_decay=decay, fused=fused
-            )
-        return torch.optim.Adam(parameters, self.learning_rate, weight_decay=decay, fused=fused)
 
 
 def train(
@@ -83,7 +74,8 @@ def train(
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if not parameters or not steps:
         return
-    optimiser = training.optimiser(parameters, len(labels))
+    decay = training.prior / max(len(labels), FEWEST_PRIOR_ROWS)
+    optimiser = Optimiser(training.optimizer, parameters, decay)
     size = max(min(training.batch_size, len(labels)), 2)
     passes = range(math.ceil(steps * size / len(labels)))
     order = torch.cat([torch.randperm(len(labels), generator=generator) for _ in passes])
@@ -97,12 +89,7 @@ def train(
                 loss = loss + hinge(logits, batch)
             if parity is not None:
                 loss = loss + parity(logits[size:])
-            optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM, error_if_nonfinite=True)
-            optimiser.param_groups[0]["lr"] = training.learning_rate * (1 - step / steps)
-            optimiser.step()
-    optimiser.zero_grad()
+            optimiser.step(loss, training.learning_rate * (1 - step / steps))
     network.eval()
 
 

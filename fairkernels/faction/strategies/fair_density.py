@@ -50,7 +50,7 @@ class UncertainFairDensity(RowwiseStrategy):
     count by rank, since a few outliers would dominate z-scores.
     """
 
-    shortlist_factor: int = 8
+    shortlist_factor: int = 4
     gap_weight: float = 1.0
 
     def __post_init__(self) -> None:

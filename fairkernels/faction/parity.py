@@ -1,0 +1,149 @@
+"""The penalty on unlabelled rows.
+
+A hinge on a small batch mostly punishes sampling noise. The same penalty in its dual form is
+linear in the rates, so small batches give an unbiased gradient; and since the multipliers need no
+gradient, they follow the hard decisions, which are what parity is judged on.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from fairkernels.faction.penalty import Penalty
+from fairkernels.faction.rows import Rows
+from fairkernels.fairness import soft_rates
+from fairkernels.storage import State
+
+Block = tuple[Tensor, Tensor]  # rows and their groups
+
+SAMPLE_ROWS = 8192
+TOP_UP_ROWS = 2048
+SAMPLE_VALUES = 1 << 24
+FEWEST_SAMPLE_ROWS = 512
+FEWEST_GROUP_ROWS = 10
+FEWEST_BATCH_ROWS = 8
+MULTIPLIER_RATE = 0.1
+DAMPING = 2.0
+
+
+class Population:
+    """A sample of the latest pool, and the Lagrange multipliers that hold parity on it.
+
+    A small pool is topped up with the rows seen before it.
+    """
+
+    def __init__(self, blocks: Iterable[Block] = (), multipliers: Tensor | None = None) -> None:
+        self._blocks = deque(blocks)
+        self._size = sum(len(groups) for _, groups in self._blocks)
+        self.multipliers = torch.empty(0, 0) if multipliers is None else multipliers
+
+    def __len__(self) -> int:
+        if not self._blocks:
+            return 0
+        latest = self._blocks[-1][0]
+        return min(self._size, max(len(latest), min(TOP_UP_ROWS, _room(latest.shape[1:]))))
+
+    def sample(self) -> Block:
+        inputs, groups = (
+            torch.cat(parts)[-len(self) :] for parts in zip(*self._blocks, strict=True)
+        )
+        return inputs, groups
+
+    def state(self) -> State:
+        return {"blocks": [self.sample()] if len(self) else [], "multipliers": self.multipliers}
+
+    def add(self, rows: Rows, groups: Tensor, generator: torch.Generator) -> None:
+        """Takes a uniform sample of `rows`. `groups` covers their whole pool."""
+        if len(rows) == 0:
+            return
+        room = _room(rows.shape)
+        if len(rows) > 16 * room:
+            rows = rows[torch.randint(len(rows), (room,), generator=generator)]
+        elif len(rows) > 1:
+            rows = rows[torch.randperm(len(rows), generator=generator)[:room]]
+        self._blocks.append((rows.load(), groups[rows.positions]))
+        self._size += len(rows)
+        while self._size - len(self._blocks[0][1]) >= len(self):
+            self._size -= len(self._blocks.popleft()[1])
+
+    def multipliers_for(self, num_groups: int, num_classes: int) -> Tensor:
+        """One for each group and class, or for the second class of two. New ones start at 0."""
+        columns = 1 if num_classes == 2 else num_classes
+        kept = self.multipliers if self.multipliers.shape[1] == columns else torch.empty(0, columns)
+        self.multipliers = F.pad(kept.double(), (0, 0, 0, num_groups - len(kept)))
+        return self.multipliers
+
+
+class ParityTerm:
+    """One training round of the penalty. It moves `multipliers` in place.
+
+    A batch takes one row from each quantile of each group's current predictions `probs`. Its
+    rates are then far closer to the whole sample's than those of a plain random batch.
+    """
+
+    def __init__(
+        self,
+        penalty: Penalty,
+        inputs: Tensor,
+        groups: Tensor,
+        probs: Tensor,
+        multipliers: Tensor,
+        batch: int,
+    ) -> None:
+        self.penalty, self.inputs, self.multipliers = penalty, inputs, multipliers.numpy()
+        sizes = groups.bincount()
+        self.measured = np.flatnonzero(sizes >= FEWEST_GROUP_ROWS)
+        per_group = max(batch // max(len(self.measured), 1), FEWEST_BATCH_ROWS)
+        mean_class = probs.double() @ torch.arange(probs.shape[1]).double()
+        self.order = (groups * probs.shape[1] + mean_class).argsort(stable=True)
+        self.starts = (sizes.cumsum(0) - sizes)[self.measured, None]
+        self.sizes = sizes[self.measured, None]
+        self.quantiles = torch.arange(per_group) * self.sizes
+        self.shape = (len(self.measured), multipliers.shape[1])
+        cells = torch.arange(math.prod(self.shape)).view(self.shape)
+        self.cells = cells.repeat_interleave(per_group, 0).flatten()
+
+    def batch(self, generator: torch.Generator) -> Tensor:
+        """Equally many rows of each group, group after group."""
+        draws = torch.randint(2**31, self.quantiles.shape, generator=generator) % self.sizes
+        places = self.starts + (self.quantiles + draws) // self.quantiles.shape[1]
+        return self.inputs.index_select(0, self.order[places.flatten()])
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        """The loss for the logits of `batch()`."""
+        margins, per_group = _margins(logits).flatten(), self.quantiles.shape[1]
+        cells, num_cells = self.cells.to(margins.device), math.prod(self.shape)
+        decided = soft_rates(margins.detach(), None, cells, num_cells, hard=True).sums
+        rates = decided.cpu().numpy().sum(1).reshape(self.shape) / per_group
+        excess = 2 * (rates - rates.mean(0))
+        moved = self.multipliers[self.measured] + MULTIPLIER_RATE * excess
+        slack = MULTIPLIER_RATE * self.penalty.epsilon
+        self.multipliers[self.measured] = moved = self._feasible(moved - moved.clip(-slack, slack))
+        weights = self._feasible(moved + DAMPING * excess) / (per_group * self.shape[1])
+        sums = soft_rates(margins, None, cells, num_cells).sums
+        return (torch.from_numpy(weights).view(-1, 1).to(sums) * sums).sum()
+
+    def _feasible(self, multipliers: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Those that sum to 0 with an absolute sum of at most 2 mu give mu * (max - min)."""
+        centred = multipliers - multipliers.mean(0)
+        centred /= np.maximum(np.abs(centred).sum(0) / (2 * self.penalty.mu), 1)
+        return np.asarray(centred)
+
+
+def _room(shape: Sequence[int]) -> int:
+    """How many rows of this shape the sample may hold."""
+    return min(SAMPLE_ROWS, max(SAMPLE_VALUES // max(math.prod(shape), 1), FEWEST_SAMPLE_ROWS))
+
+
+def _margins(logits: Tensor) -> Tensor:
+    """How far each class is ahead of its best rival; with two classes, only the second."""
+    if logits.shape[1] == 2:
+        return logits[:, 1:] - logits[:, :1]
+    best, second = logits.topk(2).values.split(1, dim=1)
+    return logits - torch.where(logits == best, second, best)
