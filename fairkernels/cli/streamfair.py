@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fairkernels.cli.console import check_outputs, progress, say, show_table, split_names, warn
-from fairkernels.cli.faction import _numbers
+from fairkernels.cli.ranges import whole_numbers
 
 if TYPE_CHECKING:
     from fairkernels.experiments.streamfair_streams import Deployment
@@ -70,7 +70,7 @@ def streamfair(
 
     names = [name.lower() for name in split_names(method)] or ["default", "static"]
     methods = preset_methods(names, tolerance=tolerance, accuracy_budget=accuracy_budget)
-    seed_list = _numbers(seeds, "--seeds")
+    seed_list = whole_numbers(seeds, "--seeds")
     if acs:
         if label or group or bucket or time or positive or categorical or ignore:
             raise ValueError("--acs has fixed columns, so leave out the options that name some")
@@ -149,7 +149,9 @@ def _buckets(options: list[str]) -> dict[str, list[float]]:
         except ValueError:
             column = ""
         if not column:
-            raise ValueError(f"--bucket must be a column and its cuts, as in age=30,45; got {option!r}")
+            raise ValueError(
+                f"--bucket must be a column and its cuts, as in age=30,45; got {option!r}"
+            )
     return buckets
 
 

@@ -89,9 +89,8 @@ def by_intersection(run: Run, min_count: int) -> pd.DataFrame:
     """Each intersection's larger deviation, a column a chunk; NaN where it has too few rows."""
     columns = {}
     for chunk, window in _windows(run, min_count):
-        sums, counts = (table[:, :2] for table in window.rates)
-        deviations = (sums / counts - sums.sum(0) / counts.sum(0)).abs().numpy()
-        columns[chunk] = np.fmax.reduce(np.where(counts >= min_count, deviations, np.nan), axis=1)
+        deviations = window.deviations.where(window.rates.counts[:, :2] >= min_count, np.nan)
+        columns[chunk] = np.fmax.reduce(deviations.numpy(), axis=1)
     return pd.DataFrame(columns, index=run.group_names).dropna(how="all")
 
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from fairkernels.data import acs_income
 from fairkernels.data.labels import binary_labels, respell
-from fairkernels.data.table_stream import _readings
+from fairkernels.data.table_stream import readings
 from fairkernels.data.tables import find_column
+from fairkernels.data.task_order import natural_order
 from fairkernels.fairness import IntersectionEncoder
 from fairkernels.inputs.column_kinds import to_numbers
 from fairkernels.inputs.limits import check_limit
@@ -150,14 +151,14 @@ def table_deployment(
     first = first[labels[first] >= 0]
     if len(first) < _MIN_TRAINING_ROWS or len(set(labels[first])) < 2:
         raise ValueError(
-            f"the base model needs {_MIN_TRAINING_ROWS} labelled rows of both classes, but the first "
-            f"{train_share:.0%} of {name} has {len(first)}, {labels[first].sum()} of them positive; "
-            "raise --train-share, or use --shuffle if the file is sorted"
+            f"the base model needs {_MIN_TRAINING_ROWS} labelled rows of both classes, but the "
+            f"first {train_share:.0%} of {name} has {len(first)}, {labels[first].sum()} of them "
+            "positive; raise --train-share, or use --shuffle if the file is sorted"
         )
     features = table.drop(columns=[label, *times, *ignore])
     codes = [column for column in group if column not in edges and column in features]
     encoder = TableEncoder(categorical=[*categorical, *codes]).fit(features.iloc[first])
-    notes = [f"The positive label is {positive}.", *_readings(encoder)]
+    notes = [f"The positive label is {positive}.", *readings(encoder)]
     return Deployment(
         name,
         features,
@@ -173,15 +174,16 @@ def table_deployment(
     )
 
 
-def _moments(column: pd.Series[Any]) -> NDArray[Any]:
-    """Values that sort in time. Other date forms are refused, since 01/02 has two readings."""
-    moments = column
-    if column.dtype.kind not in "iufM":
-        moments = pd.to_datetime(column.astype("string"), errors="coerce", format="ISO8601", utc=True)
-    if moments.isna().any():
-        row = int(moments.isna().argmax())
+def _moments(column: pd.Series[Any]) -> Rows:
+    """Each row's rank in time."""
+    if column.isna().any():
         raise ValueError(
-            f"column {column.name!r} must hold numbers or dates such as 2024-01-31 in every row, "
-            f"got {column.iloc[row]!r} in data row {row + 1}"
+            f"column {column.name!r} is blank in data row {column.isna().argmax() + 1}"
         )
-    return moments.rank(method="dense").to_numpy()
+    codes, distinct = column.factorize()
+    values = distinct.tolist()
+    ordered = natural_order(column.name, values)
+    if ordered is None:
+        raise ValueError(f"column {column.name!r} must hold numbers or dates, got {values[0]!r}")
+    rank = {value: position for position, value in enumerate(ordered)}
+    return np.array([rank[value] for value in values])[codes]

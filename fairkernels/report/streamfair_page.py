@@ -33,7 +33,9 @@ def build_page(
 ) -> Page:
     """`chunks` and `totals` are the runs' tables. The first method and seed are shown in detail."""
     seeds = ", ".join(map(str, totals["seed"].unique()))
-    page = Page("StreamFair replay", f"Each chunk is predicted before it is learnt from. Seeds: {seeds}")
+    page = Page(
+        "StreamFair replay", f"Each chunk is predicted before it is learnt from. Seeds: {seeds}"
+    )
     for stream, own in totals.groupby("stream", sort=False):
         lead = next(run for run in runs if run.stream == stream)
         page.section(str(stream))

@@ -64,6 +64,6 @@ class Ewma(_Chart):
         return statistic + self.weight * (excess - statistic)
 
     def calibrate(self, run_length: float) -> None:
-        """Set the threshold for at least this many steps between alarms on standard normal noise."""
+        """Set the threshold for at least this many steps between alarms on N(0, 1) noise."""
         spread = math.sqrt(self.weight / (2 - self.weight))
         self.threshold = -NormalDist().inv_cdf(1 / run_length) * spread

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fairkernels.fairness import soft_rates, worst_gap
-from fairkernels.fairness.gap import SampleSizes, gap_lower_bound
+from fairkernels.fairness import soft_rates
 from fairkernels.streamfair.memory import Sample
+from fairkernels.streamfair.records import Window
 from fairkernels.streamfair.residual import Residual
 from fairkernels.streamfair.settings import Settings
+
+# A residual that costs too much accuracy is tried again at these strengths.
+_STRENGTHS = (1.0, 0.95, 0.9, 0.85, 0.8, 0.7)
 
 
 class Verdict(NamedTuple):
@@ -25,15 +28,24 @@ class Verdict(NamedTuple):
     balanced_accuracy: float = math.nan
 
 
-def _measure(rows: Sample, logits: Tensor, min_count: int) -> tuple[float, float]:
-    """The gap and the balanced accuracy of these decisions, in the population."""
+class _Figures(NamedTuple):
+    """`clear_gap` takes one standard error, at its largest, off each rate's deviation."""
+
+    gap: float
+    clear_gap: float
+    accuracy: float
+
+
+def _measure(rows: Sample, logits: Tensor, min_count: int) -> _Figures:
     columns = (logits, rows.labels, rows.groups, rows.num_groups)
-    rates = soft_rates(*columns, weights=rows.weights, hard=True)
-    counts = soft_rates(*columns, hard=True).counts
-    fpr, tpr, _ = (rates.sums.sum(0) / rates.counts.sum(0)).tolist()
-    import os
-    f = gap_lower_bound if os.environ.get("LB") else worst_gap
-    return f(rates, min_count, sizes=SampleSizes(counts, counts)).value, (1 + tpr - fpr) / 2
+    population = Window(soft_rates(*columns, weights=rows.weights, hard=True), min_count)
+    counts = soft_rates(*columns, hard=True).counts[:, :2]
+    measured = counts >= min_count
+    if not measured.any():
+        return _Figures(math.nan, math.nan, math.nan)
+    deviations = population.deviations[measured]
+    clear = deviations - 0.5 * counts[measured].rsqrt()
+    return _Figures(float(deviations.max()), float(clear.max()), population.balanced_accuracy)
 
 
 def can_check(rows: Sample, settings: Settings) -> bool:
@@ -41,19 +53,43 @@ def can_check(rows: Sample, settings: Settings) -> bool:
 
 
 @torch.no_grad()
-def check(candidate: Residual, served: Residual | None, rows: Sample, settings: Settings) -> Verdict:
-    """Keep `candidate` if the gap does not grow and balanced accuracy stays within the budget."""
-    current = rows.logits if served is None else rows.logits + served(rows.features)
-    proposed = rows.logits + candidate(rows.features)
-    (_, frozen), (before, _), (after, accuracy) = (
-        _measure(rows, logits, settings.min_count) for logits in (rows.logits, current, proposed)
+def check(
+    candidate: Residual, served: Residual | None, rows: Sample, settings: Settings
+) -> Verdict:
+    """Keep `candidate` if the gap does not grow and balanced accuracy stays within the budget.
+
+    It is weakened in place if that brings it within the budget.
+    """
+
+    def measure(correction: Tensor | float) -> _Figures:
+        return _measure(rows, rows.logits + correction, settings.min_count)
+
+    frozen = measure(0.0)
+    before = frozen if served is None else measure(served(rows.features))
+    lowest = frozen.accuracy - settings.accuracy_budget
+    correction = candidate(rows.features)
+    for strength in _STRENGTHS:
+        after = measure(strength * correction)
+        if after.accuracy >= lowest:
+            break
+    for parameter in candidate.last.parameters():
+        parameter.mul_(strength)
+
+    figures = (len(rows.labels), before.gap, after.gap, frozen.accuracy, after.accuracy)
+    gaps = f"from {before.gap:.3f} to {after.gap:.3f}"
+    cost = (
+        f"balanced accuracy {after.accuracy:.3f} against the frozen model's {frozen.accuracy:.3f}"
     )
-    figures = (len(rows.labels), before, after, frozen, accuracy)
-    change = f"balanced accuracy {accuracy:.3f} against the frozen model's {frozen:.3f}"
-    if math.isnan(before + frozen):
-        return Verdict(False, "too few held-out rows to measure the gap", *figures)
-    if accuracy < frozen - settings.accuracy_budget:
-        return Verdict(False, f"over the accuracy budget: {change}", *figures)
-    if after > before:
-        return Verdict(False, f"the held-out gap grew from {before:.3f} to {after:.3f}", *figures)
-    return Verdict(True, f"held-out gap {before:.3f} to {after:.3f}, {change}", *figures)
+    if not after.accuracy >= lowest:
+        return Verdict(False, f"over the accuracy budget: {cost}", *figures)
+    # Thin rates make two good residuals trade places at random, and the later has seen more rows.
+    compared = after.clear_gap if served is not None and strength == 1 else after.gap
+    if compared > before.gap and before.accuracy >= lowest:
+        return Verdict(False, f"the held-out gap grew {gaps}", *figures)
+    if after.gap > frozen.gap:
+        reason = f"held-out gap {after.gap:.3f} against the frozen model's {frozen.gap:.3f}"
+        return Verdict(False, reason, *figures)
+    remarks = "" if strength == 1 else f", at {strength:.0%} strength"
+    if after.gap > before.gap:
+        remarks += " (within noise)" if compared <= before.gap else " (the last was over budget)"
+    return Verdict(True, f"held-out gap {gaps}{remarks}; {cost}", *figures)

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from fairkernels.fairness import IntersectionEncoder
-from fairkernels.fairness.labels import UNLABELED_ADVICE, Coding, Labels, positive_class, two_classes
+from fairkernels.fairness.labels import (
+    UNLABELED_ADVICE,
+    Coding,
+    Labels,
+    positive_class,
+    two_classes,
+)
 from fairkernels.inputs.limits import check_limit
 from fairkernels.inputs.vocabulary import Vocabulary, factorize
 from fairkernels.streamfair.part import MAX_GROUPS, Ids, Part
@@ -39,8 +45,11 @@ class StreamCoding(Part):
                     f"got {pos_label!r}"
                 )
             self.positive = Vocabulary(classes[1:]).labels[0]
+        self.named = self.positive
 
-    def encode(self, y: Any, groups: Any, unlabeled: Any, rows: int) -> tuple["StreamCoding", Ids, Ids]:
+    def encode(
+        self, y: Any, groups: Any, unlabeled: Any, rows: int
+    ) -> tuple["StreamCoding", Ids, Ids]:
         """The coding after this chunk, its labels (1, 0, or -1 if unknown) and its group ids.
 
         This object is left as it is, so a chunk that is refused leaves no trace.
@@ -54,11 +63,16 @@ class StreamCoding(Part):
         return after, labels, ids
 
     def _labels(self, y: Any, unlabeled: Any) -> Ids:
-        labels = Labels.of(y, "y")
+        labels = Labels.of(y, "y", UNLABELED_ADVICE)
         seen = [value for value in labels.values if value != unlabeled]
         self.classes = two_classes(self.classes, seen, "y", UNLABELED_ADVICE)
         if seen:
-            self.positive = positive_class(self.classes, Coding(self.positive))
+            earlier, self.positive = self.positive, positive_class(self.classes, Coding(self.named))
+            if earlier not in (None, self.positive):
+                raise ValueError(
+                    f"y: {earlier!r} came alone and was read as positive, but now "
+                    f"{self.positive!r} has come; start again with pos_label="
+                )
         negative = next((value for value in seen if value != self.positive), None)
         return labels.codes([negative, self.positive]).astype(np.int64)
 
@@ -80,7 +94,9 @@ class StreamCoding(Part):
     def _ids(self, groups: Any) -> Ids:
         positions, values = factorize(groups, "groups")
         if positions.min(initial=0) < 0:
-            raise ValueError(f"groups: expected a value in every row, but row {positions.argmin()} is missing")
+            raise ValueError(
+                f"groups: expected a value in every row, but row {positions.argmin()} is missing"
+            )
         if wrong := [value for value in values if value not in range(self.num_groups)]:
             raise ValueError(
                 f"groups: expected ids from 0 to {self.num_groups - 1}, got {wrong[0]!r}"
@@ -92,7 +108,11 @@ class StreamCoding(Part):
         positions, values = factorize(served, "served")
         as_classes = as_classes or not set(values) <= {0, 1}
         allowed, positive = (self.classes, self.positive) if as_classes else ([0, 1], 1)
-        if len(positions) != rows or positions.min(initial=0) < 0 or not set(values) <= set(allowed):
+        if (
+            len(positions) != rows
+            or positions.min(initial=0) < 0
+            or not set(values) <= set(allowed)
+        ):
             raise ValueError(
                 f"served: expected {rows} predictions as predict returned them, "
                 f"got {len(positions)} with values {values[:5]}"

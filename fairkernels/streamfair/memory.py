@@ -12,7 +12,7 @@ from fairkernels.streamfair.settings import Settings
 
 TRAINING, HELD_OUT, UNLABELLED = range(3)
 _ROLES = 3
-_KEPT_AFTER_DRIFT = 1 / 8
+_KEPT_AFTER_DRIFT = 1 / 16
 
 
 class Sample(NamedTuple):

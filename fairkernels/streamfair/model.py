@@ -150,7 +150,9 @@ class StreamFair(nn.Module, Savable):
             verdict = Verdict(False, f"waiting for labels: {obstacle}")
         signal = signals[0]
         group = name_of(signal.group, self.coding.names)
-        alarm = Alarm(self.chunks, signal.detector, group, signal.rate, signal.rows, trained, *verdict)
+        alarm = Alarm(
+            self.chunks, signal.detector, group, signal.rate, signal.rows, trained, *verdict
+        )
         self.alarms.append(alarm)
         return alarm
 
@@ -224,7 +226,9 @@ def _corrected(outputs: Outputs, residual: Residual | None) -> Tensor:
 def _decide(logits: Tensor) -> Tensor:
     if not (finite := logits.isfinite()).all():
         row = int(finite.int().argmin())
-        raise ValueError(f"x: expected a finite logit for every row, got {logits[row]} in row {row}")
+        raise ValueError(
+            f"x: expected a finite logit for every row, got {logits[row]} in row {row}"
+        )
     return logits > 0
 
 

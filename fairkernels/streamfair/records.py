@@ -44,7 +44,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Window:
-    """The decisions served in the monitor's window. Figures are worked out when they are read."""
+    """A table of hard decisions, such as the monitor's. Figures are worked out when read."""
 
     rates: Rates
     min_count: int
@@ -52,6 +52,12 @@ class Window:
     @cached_property
     def gap(self) -> Gap:
         return worst_gap(self.rates, self.min_count)
+
+    @property
+    def deviations(self) -> Tensor:
+        """Each group's distance from the overall FPR and TPR, (groups, 2); NaN without rows."""
+        sums, counts = (table[:, :2] for table in self.rates)
+        return (sums / counts - sums.sum(0) / counts.sum(0)).abs()
 
     @property
     def accuracy(self) -> float:

@@ -1,9 +1,9 @@
 """The default update: the fairest residual that an accuracy budget can buy.
 
 Eq. 3 is changed in four ways. Rows are weighted back to the population, and unlabelled ones count
-through soft labels. Each deviation is squared, and free within a band that narrows as its rows get
-fewer. The share predicted positive is anchored, which closes the road to a constant prediction.
-And the rate terms give way when accuracy runs out.
+through soft labels. Each deviation is squared, and counts less when it rests on few rows. The share
+predicted positive is anchored, which closes the road to a constant prediction. And the rate terms
+give way when accuracy runs out.
 """
 
 import math
@@ -19,14 +19,12 @@ from fairkernels.streamfair.memory import Sample
 from fairkernels.streamfair.residual import Residual
 from fairkernels.streamfair.settings import Settings
 
-_DIRECTIONS = 16
+_DIRECTIONS = 14
 _OWN_LABEL_SHARE = 0.5
-_BAND_SHARE = 0.6
-_BAND_NOISE = 0.6
-_DAMPING_ROWS = 30
+_DAMPING_ROWS = 200
 _ANCHOR = 5.0
 # Cost on the training rows understates cost on new ones, so only part of the budget is spent.
-_BUDGET_SHARE = 0.75
+_BUDGET_SHARE = 0.9
 _PRESSURE_STEP = 0.1
 
 
@@ -42,7 +40,6 @@ class _RateTerms:
             torch.stack([torch.bincount(rows.groups, w, rows.num_groups) for w in parts]).double()
             for parts in (memberships, self.weights)
         )
-        self.band = (_BAND_SHARE * settings.tolerance - _BAND_NOISE * sizes.rsqrt()).clamp(min=0)
         strength = sizes.new_tensor([[settings.fpr_weight], [settings.tpr_weight]])
         self.strength = strength * sizes / (sizes + _DAMPING_ROWS)
 
@@ -50,8 +47,8 @@ class _RateTerms:
         """The penalty, and the share of the population that is predicted positive."""
         sums = torch.stack([self._sums(logits, weights) for weights in self.weights])
         overall = sums.sum(1, keepdim=True) / self.mass.sum(1, keepdim=True).clamp(min=1e-9)
-        excess = ((sums / self.mass.clamp(min=1e-9) - overall).abs() - self.band).relu()
-        return (self.strength * excess**2).sum(), sums.sum() / self.mass.sum()
+        deviations = sums / self.mass.clamp(min=1e-9) - overall
+        return (self.strength * deviations**2).sum(), sums.sum() / self.mass.sum()
 
     def _sums(self, logits: Tensor, weights: Tensor) -> Tensor:
         groups, num_groups = self.rows.groups, self.rows.num_groups

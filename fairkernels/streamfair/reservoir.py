@@ -13,7 +13,7 @@ from fairkernels.storage import State
 from fairkernels.streamfair.part import MAX_GROUPS, Floats, Ids, Part, grown
 
 # The population's make-up is remembered over this many horizons, as one is per group.
-_POPULATION_HORIZONS = 16
+_POPULATION_HORIZONS = 8
 
 
 class Reservoir(Part):
@@ -56,13 +56,16 @@ class Reservoir(Part):
         tensors["arrival"] = torch.arange(self._offered, self._offered + len(ids))
         self._offered += len(ids)
         rows, slots = self._admit(ids)
+        places = torch.from_numpy(slots).long()
         for name, values in tensors.items():
             chosen = values.detach().index_select(0, torch.from_numpy(rows).to(values.device))
             array = (chosen.float() if chosen.is_floating_point() else chosen).numpy(force=True)
             store = self._columns.get(name, array[:0])
             if len(store) < self._used:
                 store = grown(store, min(self._used * 3 // 2, self._slots.size))
-            store[slots] = array
+            torch.from_numpy(store).index_copy_(
+                0, places, torch.from_numpy(array.astype(store.dtype, copy=False))
+            )
             self._columns[name] = store
 
     def check(self, rows: int, **columns: Any) -> None:
@@ -79,7 +82,9 @@ class Reservoir(Part):
         counts = np.bincount(shifted, minlength=len(self._seen) + 1)
         order = np.argsort(shifted, kind="stable")[counts[0] :]
         counts = counts[1:]
-        self._seen, self._population = (grown(t, len(counts)) for t in (self._seen, self._population))
+        self._seen, self._population = (
+            grown(t, len(counts)) for t in (self._seen, self._population)
+        )
         self._slots = grown(self._slots, len(counts), -1)
 
         earlier = np.arange(len(order)) + np.repeat(self._seen - counts.cumsum() + counts, counts)

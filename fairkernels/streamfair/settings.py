@@ -24,20 +24,20 @@ class Settings:
     window: int = 4000
     min_count: int = 30
 
-    capacity: int = 1024
-    horizon: int | None = 4096
+    capacity: int = 2048
+    horizon: int | None = 8192
     min_labels: int = 1000
     holdout: float = 0.15
     accuracy_budget: float = 0.03
 
     objective: str = "budgeted"
-    tpr_weight: float = 1.5
-    fpr_weight: float = 1.5
+    tpr_weight: float = 3.0
+    fpr_weight: float = 3.0
     contrastive_weight: float = 0.0
     temperature: float = 0.2
     hidden: int = 32
-    steps: int = 100
-    learning_rate: float = 0.02
+    steps: int = 200
+    learning_rate: float = 0.04
     batch_size: int = 256
 
     max_versions: int = 20

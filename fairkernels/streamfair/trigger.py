@@ -1,4 +1,4 @@
-"""When to train: on a detector's word or on a schedule, and how long to wait before trying again."""
+"""When to train: on a detector's word or on a schedule, and when to try again."""
 
 from collections.abc import Callable
 

@@ -1,5 +1,7 @@
 """One attempt at a new residual. It works on copies, so a failure cannot touch what is served."""
 
+import warnings
+
 import torch
 
 from fairkernels.streamfair.check import Verdict, can_check, check
@@ -28,8 +30,10 @@ def attempt_update(
         # A server calls this under no_grad, inference_mode or autocast.
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             candidate, verdict = _train_and_check(memory, served, settings, seed)
-    except Exception as error:  # serving must go on; the alarm log holds the cause
-        return None, Verdict(False, f"training failed: {type(error).__name__}: {error}")
+    except Exception as error:  # serving must go on
+        reason = f"training failed: {type(error).__name__}: {error}"
+        warnings.warn(f"StreamFair: {reason}", RuntimeWarning, stacklevel=5)
+        return None, Verdict(False, reason)
     return candidate if verdict.kept else None, verdict
 
 
@@ -41,7 +45,7 @@ def _train_and_check(
     else:
         candidate = train_within_budget(memory.sample(TRAINING, UNLABELLED), settings, seed)
     if not all(parameter.isfinite().all() for parameter in candidate.parameters()):
-        return candidate, Verdict(False, "training failed: the weights are not finite")
+        raise FloatingPointError("the weights are not finite")
     if not settings.holdout:
         return candidate, Verdict(True, "kept without a check")
     current = None if served.weights is None else Residual.from_weights(served.weights)
