@@ -45,10 +45,10 @@ class Thresholds:
     """ThresholdOptimizer, fitted once on the labels of the first half of the stream.
 
     It refuses a group without both labels. Groups with fewer than `MIN_ROWS` of either share one
-    threshold, which also keeps the thinnest from dragging every group's ROC curve down.
+    threshold; of 3, 8, 15 and 30 rows, 8 did best on tuning seeds.
     """
 
-    MIN_ROWS = 30
+    MIN_ROWS = 8
 
     def __init__(self, encoder: nn.Module, head: nn.Module, num_groups: int, seed: int) -> None:
         self.head, self.num_groups = head, num_groups
