@@ -3,7 +3,7 @@
 python benchmarks/rates_audit.py [--rows 200000]
 
 The audit's time includes the table with its intervals, the gap, its noise floor and the verdict.
-MetricFrame gives the counts and the three rates only.
+MetricFrame gives the three rates only.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from fairlearn import metrics
 import fairkernels as fk
 from fairkernels.bench.timing import best_times
 
-RATES = ("true_positive_rate", "false_positive_rate", "selection_rate", "count")
+RATES = ("true_positive_rate", "false_positive_rate", "selection_rate")
 
 
 def ours(labels: np.ndarray, decisions: np.ndarray, columns: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 // A block of rows, decoded from any types and strides into arrays that stay in the L1 cache.
 #pragma once
 
+#include <initializer_list>
+
 #include "cpu/rates.h"
 #include "cpu/simd.h"
 
@@ -8,6 +10,51 @@ namespace fk::cpu {
 namespace {
 
 constexpr int kBlockRows = 512, kStepRows = kLanes<float> < 8 ? 8 : kLanes<float>;
+
+#ifdef __AVX2__
+// Narrows int64 ids eight at a time. One test of all their high bits at the end is much cheaper
+// than 64-bit comparisons row by row.
+struct Narrower {
+  using Ids = Vec<uint32_t, 32>;
+  using Wide = Vec<uint64_t, 32>;
+  Wide bits{};
+
+  // In a shuffled order, which `in_order` undoes.
+  FK_INLINE Ids narrow(const int64_t* from) {
+    const Wide low = load<Wide>(from), high = load<Wide>(from + 4);
+    bits |= (low + 1) | (high + 1);
+    return Ids(_mm256_shuffle_ps(__m256(low), __m256(high), 0b10'00'10'00));
+  }
+  FK_INLINE static Ids in_order(Ids ids) {
+    return Ids(_mm256_permute4x64_pd(__m256d(ids), 0b11'01'10'00));
+  }
+  FK_INLINE bool all_fitted() const { return (bits[0] | bits[1] | bits[2] | bits[3]) >> 31 == 0; }
+};
+
+// Torch's usual input in one pass. False unless it is that, and every row is valid.
+bool find_int64_slots(const RatesParams& p, int64_t first, int count, int32_t* slots) {
+  for (const ColumnView* column : {&p.labels, &p.groups}) {
+    if (column->dtype != DType::I64 || column->stride != 1) return false;
+  }
+  if (count % 8 || p.weights.data) return false;
+  const int64_t* labels = static_cast<const int64_t*>(p.labels.data) + first;
+  const int64_t* groups = static_cast<const int64_t*>(p.groups.data) + first;
+  using Ids = Narrower::Ids;
+  Narrower narrower;
+  Ids last_label{}, last_group{};
+#pragma GCC unroll 2
+  for (int i = 0; i < count; i += 8) {
+    const Ids label = narrower.narrow(labels + i), group = narrower.narrow(groups + i);
+    last_label = larger(last_label, label + 1);
+    last_group = larger(last_group, group);
+    const Ids column = smaller(label, Ids{} + uint32_t{kUnlabelled});
+    store(slots + i, Narrower::in_order(group + group + group + column));
+  }
+  const auto invalid =
+      (last_label >= uint32_t{kRateColumns}) | (last_group >= uint32_t(p.num_groups));
+  return narrower.all_fitted() && _mm256_movemask_epi8(__m256i(invalid)) == 0;
+}
+#endif
 
 template <class Source>
 FK_INLINE void convert_ids(const Source* from, int64_t stride, int count, int32_t* __restrict to) {
@@ -18,17 +65,11 @@ FK_INLINE void convert_ids(const Source* from, int64_t stride, int count, int32_
   int done = 0;
 #ifdef __AVX2__
   if constexpr (std::is_same_v<Source, int64_t>) {
-    // One test of the whole block is much cheaper than 64-bit comparisons row by row.
-    using Wide = Vec<uint64_t, 32>;
-    Wide bits{};
+    Narrower narrower;
 #pragma GCC unroll 4
-    for (; done + 8 <= count; done += 8) {
-      const Wide low = load<Wide>(from + done), high = load<Wide>(from + done + 4);
-      bits |= (low + 1) | (high + 1);
-      const __m256 halves = _mm256_shuffle_ps(__m256(low), __m256(high), 0b10'00'10'00);
-      store(to + done, _mm256_permute4x64_pd(__m256d(halves), 0b11'01'10'00));
-    }
-    if ((bits[0] | bits[1] | bits[2] | bits[3]) >> 31) done = 0;
+    for (; done + 8 <= count; done += 8)
+      store(to + done, Narrower::in_order(narrower.narrow(from + done)));
+    if (!narrower.all_fitted()) done = 0;
   }
 #endif
   for (int i = done; i < count; ++i) to[i] = as_id(from[i]);
@@ -122,6 +163,10 @@ struct Block {
   }
 
   void find_slots(const RatesParams& p) {
+    invalid_rows = 0;
+#ifdef __AVX2__
+    if (find_int64_slots(p, first, count, slots)) return;
+#endif
     const int32_t n = count, num_groups = p.num_groups, invalid = p.slots();
     alignas(64) int32_t labels[kBlockRows], groups[kBlockRows];
     read_ids(p.groups, first, n, groups);
@@ -139,7 +184,6 @@ struct Block {
     if (p.weights.data) {
       for (int i = 0; i < n; ++i) bad_weights += !valid_weight(weights[i]);
     }
-    invalid_rows = 0;
     if (slot_of(last_label - 1, last_group, num_groups) != invalid && !bad_weights) return;
     for (int i = 0; i < n; ++i) {
       const bool bad_weight = bad_weights && !valid_weight(weights[i]);

@@ -132,6 +132,14 @@ def test_invalid_rows_are_counted_and_skipped(device, name, value):
         assert torch.equal(gradient == 0, bad)
 
 
+@pytest.mark.parametrize(("name", "value"), [bad for bad in BAD_VALUES if isinstance(bad[1], int)])
+def test_invalid_int64_rows_are_found_without_weights_too(device, name, value):
+    logits, labels, groups, _ = sample(1024, 3, device)
+    {"labels": labels, "groups": groups}[name][515] = value
+    _, counts, invalid = OP(logits, labels, groups, 3)
+    assert (invalid.item(), counts.sum().item()) == (1, 1023)
+
+
 def test_counts_stay_exact_past_2_to_the_24(device):
     rows = 2**24 + 3
     one = torch.ones(1, device=device)
