@@ -15,10 +15,10 @@ fi
 
 step() { printf '\n== %s (%d s)\n' "$1" "$SECONDS"; }
 
-# need PROGRAM PACKAGE
+# need PROGRAM PACKAGE...
 need() {
   command -v "$1" >/dev/null && return
-  apt-get update -qq && apt-get install -y -qq --no-install-recommends "$2" >/dev/null
+  apt-get update -qq && apt-get install -y -qq --no-install-recommends "${@:2}" >/dev/null
 }
 
 # new_environment NAME [REQUIREMENT...]
