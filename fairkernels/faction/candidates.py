@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,7 +38,7 @@ class Snapshot:
 
     networks: Sequence[Network]
     examples: Examples
-    preset: str
+    preset: Literal["default", "paper"]
     density_units: int | None
 
     @cached_property

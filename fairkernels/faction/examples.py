@@ -106,8 +106,9 @@ class Examples:
         _check_respelling("y", self.classes.labels, classes.labels)
         labels = classes.encode(y, "y", strict=False)
         _check_length("y", len(labels), rows)
+        mostly_distinct = len(classes) - len(self.classes) > max(rows / 2, 2)
         for label in classes.labels:
-            if isinstance(label, float | tuple):
+            if isinstance(label, tuple) or (mostly_distinct and isinstance(label, float)):
                 raise ValueError(f"y: expected one column of class labels, got {label!r}")
         check_limit("classes x groups", len(classes) * self.num_groups, MAX_CELLS)
         renumbered = self.classes.ids_in(classes)[self.labels]

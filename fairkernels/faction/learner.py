@@ -1,7 +1,7 @@
 """The learner: fit on a few labels, ask for more, learn from them, predict."""
 
 from dataclasses import asdict, is_dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -61,7 +61,7 @@ class Faction(nn.Module, Savable):
         encoder: nn.Module | str | None = None,
         head: nn.Module | None = None,
         *,
-        preset: str = "default",
+        preset: Literal["default", "paper"] = "default",
         strategy: Strategy | None = None,
         penalty: Penalty | None = None,
         training: Training | None = None,
@@ -255,7 +255,7 @@ class Faction(nn.Module, Savable):
 
     def settings(self) -> dict[str, Any]:
         """Every setting as resolved, in values that JSON can hold."""
-        fields = asdict(self.strategy) if is_dataclass(self.strategy) else {}
+        fields: State = asdict(self.strategy) if is_dataclass(self.strategy) else {}
         return {
             "model": self.trainer.model,
             "preset": self.preset,

@@ -160,6 +160,8 @@ def _matching_content(rows: Rows, asked: list[Entry]) -> NDArray[np.bool_]:
     positions = rows.positions.numpy()
     matched = np.zeros(len(marks), dtype=bool)
     for mark, indices in copies.items():
-        moved = ~np.isin(positions[indices], wanted[mark]) if len(indices) > 1 else [False]
+        moved = (
+            ~np.isin(positions[indices], np.array(wanted[mark])) if len(indices) > 1 else [False]
+        )
         matched[np.array(indices)[np.argsort(moved, kind="stable")[: len(wanted[mark])]]] = True
     return matched

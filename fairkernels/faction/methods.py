@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from fairkernels.faction import strategies
 from fairkernels.faction.learner import PRESETS, Faction
@@ -20,7 +20,7 @@ class Method:
     penalty: Penalty = field(default_factory=lambda: Penalty(mu=0))
     parameter: str | None = None
     sweep: tuple[float, ...] = ()
-    preset: str = "default"
+    preset: Literal["default", "paper"] = "default"
     use_pool_groups: bool = True
 
     @property

@@ -34,7 +34,7 @@ class Network(nn.Module):
 
     def placed(self, inputs: Tensor) -> Tensor:
         """`inputs` on this network's device and, unless they are token ids, in its dtype."""
-        weight = next(self.parameters())
+        weight = next(self.parameters(), inputs)
         return inputs.to(weight.device, weight.dtype if inputs.is_floating_point() else None)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -29,7 +29,9 @@ class Optimiser:
         with torch.no_grad():
             if self.name == "sgd":
                 sgd(
-                    *(self.parameters, gradients, list(self.means)),
+                    self.parameters,
+                    gradients,
+                    list(self.means),
                     fused=self.fused,
                     lr=learning_rate,
                     weight_decay=self.decay,

@@ -125,7 +125,8 @@ class ParityTerm:
         moved = self.multipliers[self.measured] + MULTIPLIER_RATE * excess
         slack = MULTIPLIER_RATE * self.penalty.epsilon
         self.multipliers[self.measured] = moved = self._feasible(moved - moved.clip(-slack, slack))
-        weights = self._feasible(moved + DAMPING * excess) / (per_group * self.shape[1])
+        # Half the sum over classes: two classes have the same gap, so only one of them is kept.
+        weights = self._feasible(moved + DAMPING * excess) / (per_group * min(self.shape[1], 2))
         sums = soft_rates(margins, None, cells, num_cells).sums
         return (torch.from_numpy(weights).view(-1, 1).to(sums) * sums).sum()
 

@@ -1,5 +1,6 @@
 """The interface that every strategy implements."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
@@ -40,7 +41,8 @@ class RowwiseStrategy(Strategy):
 
 
 def highest(values: Tensor, n: int) -> Tensor:
-    """The positions of the `n` highest values, highest first, with ties in order."""
+    """The positions of the `n` highest values, highest first, with ties in order and NaN last."""
+    values = values.nan_to_num(-math.inf) if values.is_floating_point() else values
     if n < len(values):
         contenders = (values >= values.topk(n, sorted=False).values.min()).nonzero()[:, 0]
     else:

@@ -1,0 +1,67 @@
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+import fairkernels as fk
+from fairkernels.faction import Faction, Training
+from fairkernels.faction.models import InputScaler, SpectralConv2d, build_encoder
+from tests.faction.problems import quick_learner
+
+
+def test_the_mlp_is_the_papers():
+    learner = quick_learner(preset="paper")
+    assert [tuple(p.shape) for p in learner.parameters()] == [(512, 6), (512,), (2, 512), (2,)]
+    features = learner.features(torch.eye(6))
+    assert features.shape == (6, 512)
+    assert features.min() < 0
+
+
+def test_rare_and_unseen_flags_are_not_blown_up():
+    rows = torch.zeros(100, 4)
+    rows[:50, 0], rows[0, 1], rows[:3, 2] = 1, 1, 0.001
+    scaler = InputScaler(4)
+    scaler.fit(rows)
+    torch.testing.assert_close(scaler.gain, scaler.gain[0].expand(4))
+
+
+@pytest.mark.parametrize("scale", [0.1, 100.0])
+def test_the_spectral_norm_is_bounded_and_small_weights_are_left_alone(scale):
+    torch.manual_seed(0)
+    plain = nn.Conv2d(4, 6, 1, bias=False)
+    plain.weight.data *= scale
+    layer = pickle.loads(pickle.dumps(SpectralConv2d(plain)))
+    for _ in range(20):
+        matrix = layer(torch.eye(4)[:, :, None, None]).flatten(1)
+    norm = torch.linalg.matrix_norm(plain.weight.flatten(1), 2).clamp(max=layer.BOUND)
+    torch.testing.assert_close(torch.linalg.matrix_norm(matrix, 2), norm, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "convolutions", "width"), [("resnet18", 20, 512), ("wide_resnet50", 53, 2048)]
+)
+def test_every_convolution_of_a_resnet_is_normalised(name, convolutions, width):
+    pytest.importorskip("torchvision")
+    with torch.device("meta"):
+        encoder = build_encoder(name, (1, 32, 32))
+        assert encoder(torch.empty(2, 1, 32, 32)).shape == (2, width)
+    layers = [type(layer) for layer in encoder.modules() if isinstance(layer, nn.Conv2d)]
+    assert layers == [SpectralConv2d] * convolutions
+
+
+def test_resnet18_learns_queries_and_saves(tmp_path):
+    pytest.importorskip("torchvision")
+    y, groups = torch.arange(24) % 2, torch.arange(24) // 12
+    images = torch.rand(24, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    images += 3 * y[:, None, None, None]
+    learner = Faction("resnet18", training=Training(steps=2, passes=0, batch_size=12))
+    assert len(learner.fit(images, y, groups).query(images, 4, groups)) == 4
+    assert (learner.predict(images) == y).float().mean() > 0.9
+    learner.save(tmp_path / "learner")
+    assert torch.equal(fk.load(tmp_path / "learner")(images), learner(images))
+
+
+def test_a_resnet_needs_images():
+    with pytest.raises(ValueError, match=r"\(channels, height, width\), got \(6,\)"):
+        quick_learner(encoder="resnet18")
