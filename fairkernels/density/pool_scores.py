@@ -99,7 +99,7 @@ def scores_at(
 ) -> Scores:
     """The scores of some rows of the whole pool, on every rank, from each rank's own scores."""
     sizes = gather(len(scores.gap), process_group)
-    local = rows - sum(sizes[: rank_of(process_group)])
+    local = rows.cpu() - sum(sizes[: rank_of(process_group)])
     mine = ((local >= 0) & (local < len(scores.gap))).nonzero()[:, 0]
     found = gather((mine, *(term[local[mine]].cpu() for term in scores)), process_group)
     places, *terms = map(torch.cat, zip(*found, strict=True))

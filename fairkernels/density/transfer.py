@@ -20,7 +20,8 @@ def upload_ahead(
     The reading thread stages the next chunk in pinned memory and copies it on a stream of its
     own. torch's pinned allocator reuses a buffer only once the copy from it has ended.
     """
-    copy_stream = torch.cuda.Stream(device)
+    copy_stream, callers_stream = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    remaining = iter(chunks)
 
     def upload(value: Any) -> Any:
         if not isinstance(value, Tensor) or value.device.type != "cpu":
@@ -28,11 +29,17 @@ def upload_ahead(
         pinned = torch.empty(value.shape, dtype=value.dtype, pin_memory=True).copy_(value.detach())
         return pinned.to(device, non_blocking=True)
 
+    def read() -> tuple[Any, ...] | None:
+        # Reading may run kernels, as a DataLoader over GPU tensors does, and a new thread would
+        # put them on the default stream.
+        with torch.cuda.stream(callers_stream):
+            return next(remaining, None)
+
     def start(chunk: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
         with torch.cuda.device(device), torch.cuda.stream(copy_stream):
             return tuple(map(upload, chunk)), copy_stream.record_event()
 
-    with closing(read_ahead(map(start, chunks))) as started:
+    with closing(read_ahead(map(start, iter(read, None)))) as started:
         for chunk, copied in started:
             compute_stream = torch.cuda.current_stream(device)
             compute_stream.wait_event(copied)

@@ -1,7 +1,7 @@
 """The order of copies and waits, on stand-ins for CUDA's streams. No data reaches a GPU here."""
 
 import threading
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -55,6 +55,25 @@ def test_a_chunk_is_pinned_off_the_main_thread_and_used_after_its_copy(log, monk
         log.append(f"use {rows.item()} {probs}")
     assert log == ["stream waits 1", "use 1 None", "stream waits 2", "use 2 None"]
     assert staged == [(True, False)] * 2
+
+
+def test_chunks_are_read_on_the_callers_stream(log, monkeypatch):
+    entered, seen = [], []
+
+    @contextmanager
+    def stream(which):
+        entered.append(which)
+        yield
+        entered.pop()
+
+    def chunks():
+        for k in (1, 2):
+            seen.append(list(entered))
+            yield (k,)
+
+    monkeypatch.setattr(torch.cuda, "stream", stream)
+    assert list(upload_ahead(chunks(), GPU)) == [(1,), (2,)]
+    assert seen == [[torch.cuda.current_stream(GPU)]] * 2
 
 
 def test_a_result_is_waited_for_after_the_next_is_queued_and_before_it_is_read(log):
