@@ -10,6 +10,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the twin
 
 DENSITY, RATES = "tests/cuda/kernels/test_density.py", "tests/cuda/kernels/test_rates.py"
 HARD_ROWS = "tests/density/test_contract.py::test_contract"
+BAD_WEIGHTS = "tests/ops/test_density_values.py::test_a_bad_probability_or_prior_is_not_swallowed"
 PANELS = f"{DENSITY}::test_every_warp_through_two_panels"
 WRONG_VALUES = "AssertionError"
 
@@ -21,8 +22,8 @@ def objects(tmp_path_factory):
 
 def test_kernels_pass_under_address_sanitizer(objects, tmp_path):
     library = host_build.link(objects, tmp_path)
-    # The contract's test runs once for each CPU instruction set, which here makes no difference.
-    result = host_build.run_tests(library, DENSITY, RATES, HARD_ROWS, "-k", "not avx")
+    # The last two run once for each CPU instruction set, which here makes no difference.
+    result = host_build.run_tests(library, DENSITY, RATES, HARD_ROWS, BAD_WEIGHTS, "-k", "not avx")
     assert result.returncode == 0, result.stdout
     assert "skipped" not in result.stdout
 
