@@ -10,6 +10,8 @@ namespace fk::cpu {
 namespace {
 
 constexpr int kPanel = 6;
+// Panels to each visit of a strip, few enough for both to stay in the second-level cache.
+constexpr int kBlockPanels = 4;
 #if defined(__aarch64__)
 constexpr int kWidth = 4;  // 32 registers
 #else
@@ -127,16 +129,20 @@ template <int Rows, int Width, bool Pull, class Product>
                                   const Vec<typename Product::Word>* x,
                                   Vec<typename Product::Real>* totals, Prefetcher& ahead,
                                   Vec<typename Product::Real>* pull) {
-  for (; first < last; first += Rows) {
-    ahead.step();
+  constexpr int64_t kBlockRows = kBlockPanels * Rows;
+  for (; first < last; first += kBlockRows) {
+    const int64_t end = smaller(last, first + kBlockRows);
     for (int64_t strip = 0; strip < shape.strips; ++strip) {
       const int64_t start = strip * shape.words * Width;
       const auto read = [from = x + start](int64_t word, auto& columns) {
 #pragma GCC unroll 4
         for (int v = 0; v < Width; ++v) columns[v] = from[word * Width + v];
       };
-      add_panel<Rows, Width, Pull>(product, first, shape.triangular, shape.words, read,
-                                   totals + strip * Width, Pull ? pull + start : nullptr);
+      ahead.step();
+      for (int64_t row = first; row < end; row += Rows) {
+        add_panel<Rows, Width, Pull>(product, row, shape.triangular, shape.words, read,
+                                     totals + strip * Width, Pull ? pull + start : nullptr);
+      }
     }
   }
 }

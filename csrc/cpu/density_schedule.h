@@ -76,7 +76,7 @@ class Schedule {
   // Enough strips to amortise reading the factors, and few enough to stay in cache.
   int64_t cached() const {
     const int64_t strip_bytes = larger<int64_t>(p_.dims, 1) * Width * kVectorBytes;
-    return larger(ceil_div(64, RowTile::kStripRows), (192 << 10) / strip_bytes);
+    return larger(ceil_div(128, RowTile::kStripRows), (192 << 10) / strip_bytes);
   }
 
   const DensityParams& p_;

@@ -47,7 +47,7 @@ class Tile {
     if (x.column_stride != 1 || x.row_stride > 2 * p_.dims) return;
     const int64_t size = x.dtype == DType::F64 ? 8 : x.dtype == DType::F32 ? 4 : 2;
     const int64_t bytes = count * x.row_stride * size;
-    const int64_t steps = p_.cells() * (p_.factor_rows / kPanel) + 1;
+    const int64_t steps = p_.cells() * strips_ * (p_.factor_rows / (kBlockPanels * kPanel)) + 1;
     ahead_.next = uintptr_t(x.data) + first * x.row_stride * size;
     ahead_.end = ahead_.next + bytes;
     ahead_.lines_per_step = int(smaller<int64_t>(ceil_div(bytes, 64 * steps), 128));
