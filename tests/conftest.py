@@ -28,7 +28,7 @@ def backend(request):
 
 @pytest.fixture
 def device(backend):
-    """Runs a test once on each instruction set that this CPU has, and on the GPU if there is one."""
+    """Runs a test on each instruction set that this CPU has, and on the GPU if there is one."""
     if backend == "cuda":
         yield torch.device("cuda")
         return

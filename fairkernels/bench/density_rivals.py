@@ -126,9 +126,9 @@ def numpy_product(mixture: Mixture, rows: int) -> Scorer:
         if len(x) <= rows:
             fill(0)
         else:
-            with blas.limit(limits=1, user_api="blas"):
-                with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                    list(pool.map(fill, range(0, len(x), rows)))
+            threads = torch.get_num_threads()
+            with blas.limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+                list(pool.map(fill, range(0, len(x), rows)))
         log_densities = mixture.log_norms[:, None].sub(torch.from_numpy(distances), alpha=0.5)
         return mixture.terms(log_densities, probs)
 

@@ -36,7 +36,8 @@ def bench(
         typer.Option(metavar="ROWSxGROUPS", help="Time the equalized-odds penalty. Likewise."),
     ] = None,
     fitted_rows: Annotated[
-        int | None, typer.Option(min=1, help="Fit each cell on this many rows. [default: full rank]")
+        int | None,
+        typer.Option(min=1, help="Fit each cell on this many rows. [default: full rank]"),
     ] = None,
     dtype: Annotated[DType, typer.Option(help="Of the features or logits.")] = DType.float32,
     fast: Annotated[bool, typer.Option("--fast", help="Score with precision='fast'.")] = False,

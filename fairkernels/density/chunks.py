@@ -55,7 +55,8 @@ class Pipeline:
         if self.encoder is None:
             return as_matrix(rows, "pool")
         numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf"
-        return as_tensor(rows, "pool") if numeric else rows
+        frame_for_module = hasattr(rows, "iloc") and isinstance(self.encoder, nn.Module)
+        return as_tensor(rows, "pool") if numeric or frame_for_module else rows
 
     def _batches(self, rows: Any, probs: Any) -> Iterator[tuple[Any, Any]]:
         """A chunk in parts small enough for a model's activations."""

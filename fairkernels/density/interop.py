@@ -76,6 +76,7 @@ def _discriminant_factors(discriminant: Any) -> NDArray[np.float64]:
                 f"estimator: expected covariances of rank {d}, got one of rank {len(scaling)}. "
                 "GroupDensity().fit handles classes with fewer rows than features"
             )
-        upper = np.linalg.qr((rotation * np.sqrt(scaling, dtype=np.float64)).T, mode="r")
+        root = rotation * np.sqrt(scaling, dtype=np.float64)
+        upper = np.asarray(np.linalg.qr(root.T, mode="r"))
         factors.append(upper.T * np.sign(upper.diagonal()))
     return np.stack(factors)

@@ -274,8 +274,10 @@ class GroupDensity(nn.Module, Savable):
         if source is not None:
             with _constants():
                 source = source.to(device)
-                given = isinstance(source, Parameters)
-                fitted = source, source.fit() if given else fitting.fit(source, settings)
+                if isinstance(source, Parameters):
+                    fitted = source, source.fit()
+                else:
+                    fitted = source, fitting.fit(source, settings)
         self.settings, self._fitted, self.device = settings, fitted, device
         return self
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from fairkernels.density.chunks import (
     DEFAULT_BATCH_SIZE,
@@ -25,7 +24,6 @@ from fairkernels.density.chunks import (
 from fairkernels.density.model import Domain, GroupDensity, Precision, Scores
 from fairkernels.density.rows import in_class_order
 from fairkernels.density.score_cache import cached_results, fingerprint, model_fingerprint
-from fairkernels.density.sharded import gather, rank_of
 
 
 def score(
@@ -92,17 +90,3 @@ def score(
             progress=progress,
         )
     )
-
-
-def scores_at(
-    scores: Scores, rows: torch.Tensor, process_group: dist.ProcessGroup | None
-) -> Scores:
-    """The scores of some rows of the whole pool, on every rank, from each rank's own scores."""
-    sizes = gather(len(scores.gap), process_group)
-    local = rows.cpu() - sum(sizes[: rank_of(process_group)])
-    mine = ((local >= 0) & (local < len(scores.gap))).nonzero()[:, 0]
-    found = gather((mine, *(term[local[mine]].cpu() for term in scores)), process_group)
-    places, *terms = map(torch.cat, zip(*found, strict=True))
-    if len(places) != len(rows):
-        raise ValueError(f"rows: expected numbers from 0 to {sum(sizes) - 1}, got {rows}")
-    return Scores(*(term[places.argsort()] for term in terms))

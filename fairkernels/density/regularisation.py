@@ -120,7 +120,7 @@ def _pooled_variances(moments: Moments) -> Tensor:
     """
     counts = moments.counts
     rows = int(counts.sum())
-    within = moments.squares.sum(0) / max(rows - np.count_nonzero(counts), 1)
+    within = moments.squares.sum(0) / max(rows - int(np.count_nonzero(counts)), 1)
     shares = beside(counts / rows, within)
     # Offsets from a fitted cell's mean are exactly 0 in a constant column.
     offsets = moments.means - moments.means[int(counts.argmax())]

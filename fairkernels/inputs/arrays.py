@@ -13,7 +13,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
     """`values` as a tensor of its own dtype. Missing values become NaN."""
     if isinstance(values, Tensor):
         return values
-    if np.ma.isMaskedArray(values):
+    if isinstance(values, np.ma.MaskedArray):
         values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
     try:
         # pandas answers to_numpy some thirty times sooner than it does asarray.

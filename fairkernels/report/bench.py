@@ -56,15 +56,15 @@ def write_plot(results: Sequence[Result], machine: str, path: Path) -> None:
             ours, *rivals = result.entries
             entries = [ours, *sorted(rivals, key=lambda entry: entry.seconds)]
             colors = [plots.COLORS[1], *(["#b6bcc4"] * len(rivals))]
-            speeds = [ours.seconds / entry.seconds for entry in entries]
-            bars = axes.barh([entry.name for entry in entries], speeds, color=colors)
-            axes.bar_label(bars, [duration(entry.seconds) for entry in entries], padding=3)
-            axes.set(title=result.title, xticks=[], xlim=(0, 1.2 * max(speeds)))
+            times = [entry.seconds for entry in entries]
+            bars = axes.barh([entry.name for entry in entries], times, color=colors)
+            axes.bar_label(bars, [duration(time) for time in times], padding=3)
+            axes.set(title=result.title, xticks=[], xlim=(0, 1.2 * max(times)))
             axes.spines["bottom"].set_visible(False)
             axes.grid(False)
             axes.invert_yaxis()
         for unused in panels[len(results) :]:
             unused.remove()
-        figure.supxlabel(f"Longer is faster. {machine}", fontsize="medium")
+        figure.supxlabel(f"Shorter is faster. {machine}", fontsize="medium")
         with atomic_write(path) as draft:
             figure.savefig(draft, dpi=100)

@@ -221,6 +221,8 @@ def test_rows_are_bit_identical_whatever_the_chunking_or_threads(device, dtype, 
 
 
 def test_elements_past_two_to_the_31_are_reached(device):
+    if device.type == "cuda" and torch.cuda.mem_get_info()[0] < 9 << 30:
+        pytest.skip("needs 9 GB of free GPU memory")
     cells, _ = make_cells(5)
     features = make_rows(3, 5, torch.float16).to(device)
     untouched = torch.empty(2**32 + 16, dtype=torch.float16, device=device)  # so never resident

@@ -115,6 +115,11 @@ def test_a_loader_that_reorders_or_drops_rows_is_refused(option):
         fk.select(fitted(), DataLoader(rows(10), batch_size=4, **option))
 
 
+def test_a_module_encodes_a_frame():
+    encoder, frame = nn.Linear(WIDTH, WIDTH), pd.DataFrame(rows(20).numpy())
+    assert_same(*(fk.score(fitted(), pool, encoder=encoder) for pool in (frame, rows(20))))
+
+
 def test_an_encoder_must_keep_the_rows():
     with pytest.raises(ValueError, match="encoder: expected 10 rows"):
         fk.score(fitted(), rows(10), encoder=lambda batch: batch[1:])

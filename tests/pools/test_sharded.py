@@ -7,7 +7,6 @@ import torch
 import torch.distributed as dist
 
 import fairkernels as fk
-from fairkernels.density.pool_scores import scores_at
 from tests.pools.problems import assert_same, fitted, labelled, probabilities, rows
 from tests.ranks import rank_outcomes, run_ranks
 
@@ -38,7 +37,7 @@ def whole_job(rank, world_size, folder):
         "covariances": density.covariances(),
         "picks": picks,
         "bytes a selection": sum(sent) / len(OPTIONS),
-        "terms": tuple(scores_at(fk.score(density, pool, probs), picks[0], group)),
+        "terms": tuple(fk.score(density, pool, probs)),
         "from files": fk.select(density, folder, probabilities(ROWS), process_group=group),
         "share": len(fk.open_pool(folder, process_group=group)),
         "twice": density.partial_fit(*own, process_group=group).counts,
@@ -59,13 +58,12 @@ def test_ranks_give_what_one_process_gives(world_size, tmp_path):
     density, pool, probs = fitted(), rows(ROWS), probabilities(ROWS)
     picks = [fk.select(density, pool, probs, **each) for each in OPTIONS]
     results = run_ranks(whole_job, world_size, tmp_path)
+    terms = map(torch.cat, zip(*(result["terms"] for result in results), strict=True))
+    torch.testing.assert_close(tuple(terms), tuple(density.score(pool, probs)))
     for result in results:
         torch.testing.assert_close(result["covariances"], density.covariances(), rtol=0, atol=1e-12)
         assert_same(result["picks"], picks)
         assert torch.equal(result["from files"], picks[0])
-        torch.testing.assert_close(
-            result["terms"], tuple(density.score(pool[picks[0]], probs[picks[0]]))
-        )
         assert torch.equal(result["twice"], 2 * density.counts)
         assert result["bytes a selection"] < 3000
     shares = [result["share"] for result in results]
