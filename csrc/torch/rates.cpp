@@ -115,8 +115,13 @@ Outputs eager_penalty(Tensor logits, std::optional<Tensor> labels, Tensor groups
   Tensor slopes = allocate(logits, {num_groups, kRateColumns}, DType::F64);
   p.sums = doubles(slopes);
   if (count_rows) {
+    // A row of weight 0 is padding, and earns its rate no trust.
+    const std::unique_ptr<float[]> present(new float[p.rows]);
+    for (int64_t row = 0; row < p.rows; ++row) {
+      present[row] = load_real<double>(p.weights.data, p.weights.dtype, row * p.weights.stride) > 0;
+    }
     RatesParams unweighted = p;
-    unweighted.weights = {};
+    unweighted.weights = {present.get(), DType::F32, 1};
     unweighted.hard = true;
     unweighted.counts = rows;
     checked_tally(unweighted, logits, true, false);

@@ -122,12 +122,13 @@ def _renumbered(batch: Batch) -> Batch:
 
 
 def _tables(batch: Batch, penalty: Penalty) -> tuple[Tensor, Tensor, Tensor]:
-    """Sums, counts, and the number of rows behind each count."""
+    """Sums, counts, and the number of rows of weight above 0 behind each count."""
     sums, counts = batch.tally()
     if batch.weights is None or not penalty.damping:
         return sums, counts, counts
     logits, y, groups, num_groups, _, temperature, coding = batch
-    plain = Batch(logits.detach(), y, groups, num_groups, None, temperature, coding)
+    ones = batch.weights.detach().sign()
+    plain = Batch(logits.detach(), y, groups, num_groups, ones, temperature, coding)
     return sums, counts, plain.tally(hard=True)[1]
 
 

@@ -58,6 +58,13 @@ def _soft_rates_backward(
     return grad_logits, (by_sums * decided + by_counts).to(weights.dtype)
 
 
+def _refuse_gradient(*_: Any) -> tuple[Tensor | None, ...]:
+    raise NotImplementedError(
+        "soft_rates_backward has no gradient: differentiate soft_rates with create_graph=True"
+    )
+
+
 register_reference("soft_rates", rates_reference.soft_rates)
 register_reference("soft_rates_backward", rates_reference.soft_rates_backward)
 register_gradient("soft_rates", ("logits", "weights"), _soft_rates_backward)
+register_gradient("soft_rates_backward", ("grad_sums", "logits", "weights"), _refuse_gradient)

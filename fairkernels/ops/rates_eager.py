@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fairkernels.ops.rates import soft_rates
-from fairkernels.ops.rates_reference import Penalty, penalty_of_table
+from fairkernels.ops.rates_reference import UNLABELED, Penalty, penalty_of_table
 
 _RATES = torch.ops.fairkernels._eager_rates.default
 _PENALTY = torch.ops.fairkernels._eager_penalty.default
@@ -26,22 +26,27 @@ class _WithGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, computed: tuple[Any, ...]) -> Tensor:
-        result, slopes, kept, ctx.rows, ctx.reading, ctx.penalty = computed
-        ctx.save_for_backward(slopes, *kept, logits)
+        result, slopes, kept, rows, ctx.reading, ctx.penalty = computed
+        _, _, ctx.num_groups, weights, ctx.temperature = rows
+        ctx.save_for_backward(weights, slopes, *kept, logits)
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        weights, *saved = ctx.saved_tensors
         if not torch.is_grad_enabled():
-            return _BACKWARD(grad, *ctx.saved_tensors, ctx.rows[4]), None
+            return _BACKWARD(grad, *saved, ctx.temperature), None
         # Under create_graph the gradient must have a gradient, so take the long way.
-        logits, (labels, *rest) = ctx.saved_tensors[-1], ctx.rows
+        # The kept slots give the labels and groups, which the caller may have changed since.
+        _, slots, _, logits = saved
+        labels = torch.where(slots % 3 == UNLABELED, -1, slots.int() % 3)
         if ctx.penalty and ctx.reading == _MINUS_ONE_IS_NEGATIVE:
             labels = labels == 1
-        result, counts, _ = soft_rates(logits, labels, *rest)
+        ids = labels, slots // 3, ctx.num_groups
+        result, counts, _ = soft_rates(logits, *ids, weights, ctx.temperature)
         if ctx.penalty:
-            rows = soft_rates(logits.detach(), labels, *rest[:2])[1]
-            result = penalty_of_table(result, counts.detach(), rows, ctx.penalty)
+            rows = counts if weights is None else soft_rates(logits, *ids, weights.sign())[1]
+            result = penalty_of_table(result, counts.detach(), rows.detach(), ctx.penalty)
         return torch.autograd.grad(result, logits, grad.double(), create_graph=True)[0], None
 
 

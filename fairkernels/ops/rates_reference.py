@@ -44,15 +44,15 @@ def row_slots(
     ids = groups.long()
     valid = (ids >= 0) & (ids < num_groups)
     if groups.is_floating_point():
-        valid &= ids == groups
+        valid = valid & (ids == groups)
     slots = ids * 3 + UNLABELED
     if labels is not None:
         codes = labels.double()
         labelled = (codes == 0) | (codes == 1)
-        valid &= labelled | (codes == -1)
+        valid = valid & (labelled | (codes == -1))
         slots = torch.where(labelled, ids * 3 + (codes == 1), slots)
     if weights is not None:
-        valid &= weights.isfinite() & (weights >= 0)
+        valid = valid & weights.isfinite() & (weights >= 0)
     return torch.where(valid, slots, 3 * num_groups)
 
 
@@ -117,7 +117,7 @@ def _compared(table: Tensor, penalty: Penalty) -> Tensor:
 
 
 def penalty_of_table(sums: Tensor, counts: Tensor, rows: Tensor, penalty: Penalty) -> Tensor:
-    """`rows` holds the number of rows behind each count, which differs if there are weights."""
+    """`rows` holds the number of rows of weight above 0 behind each count."""
     _, _, form, damping = penalty
     sums, counts = _compared(sums, penalty), _compared(counts, penalty)
     total = counts.sum(0)

@@ -170,3 +170,47 @@ def test_training_with_the_penalty_under_autocast_closes_the_gap():
             optimizer.step()
         gaps.append(fk.equalized_odds_penalty(x @ weight, y, groups, 2).item())
     assert gaps[1] < gaps[0] / 3
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("num_groups", [3, 85, 86])
+def test_changing_the_inputs_after_the_forward_pass_never_changes_the_gradient(
+    create_graph, num_groups
+):
+    logits, y, groups, weights = sample(400, num_groups)
+    options = {"weights": weights, "unlabeled": -1}
+    penalty = partial(fk.equalized_odds_penalty, logits, y, groups, num_groups, **options)
+    gradient = partial(torch.autograd.grad, inputs=logits, create_graph=create_graph)
+    expected, value, late = torch.autograd.grad(penalty(), logits), penalty(), penalty()
+    y.zero_(), groups.zero_()
+    torch.testing.assert_close(gradient(value), expected)
+    weights.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        gradient(late)
+
+
+@pytest.mark.parametrize("learned_weights", [False, True])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_padding_of_weight_zero_changes_nothing(learned_weights, create_graph):
+    logits, y, groups, weights = sample(60, 3)
+    weights[40:] = 0
+    weights.requires_grad_(learned_weights)
+    found = []
+    for rows in (slice(60), slice(40)):
+        options = {"weights": weights[rows], "damping": 30, "unlabeled": -1}
+        value = fk.equalized_odds_penalty(logits[rows], y[rows], groups[rows], 3, **options)
+        found.append((value, *torch.autograd.grad(value, logits, create_graph=create_graph)))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("mapped", range(4))
+def test_vmap_over_any_one_argument(mapped):
+    logits, y, groups, weights = sample(30, 3)
+    columns = [logits, y, groups, weights]
+
+    def penalty(column):
+        logits, y, groups, weights = [*columns[:mapped], column, *columns[mapped + 1 :]]
+        return fk.equalized_odds_penalty(logits, y, groups, 3, weights=weights, unlabeled=-1)
+
+    stack = torch.stack([columns[mapped], columns[mapped].flip(0)])
+    torch.testing.assert_close(torch.vmap(penalty)(stack), torch.stack([*map(penalty, stack)]))

@@ -217,3 +217,12 @@ def test_bad_arguments_are_named(device, change, message):
     arguments = {"logits": zeros, "labels": zeros, "groups": zeros, "num_groups": 2} | change
     with pytest.raises(ValueError, match=message):
         OP(**{k: v.to(device) if torch.is_tensor(v) else v for k, v in arguments.items()})
+
+
+def test_the_backward_op_refuses_a_gradient_rather_than_giving_zeros(device):
+    logits, labels, groups, _ = sample(9, 2, device)
+    table = torch.ones(2, 3, dtype=torch.float64, device=device)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: BACKWARD(table, x, labels, groups), (logits,), (logits,))
+    with pytest.raises(NotImplementedError, match="create_graph"):
+        BACKWARD(table, logits.requires_grad_(), labels, groups).sum().backward()
