@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 
 # fairlearn's names.
 RATE_NAMES = {"tpr": "true_positive_rate", "fpr": "false_positive_rate"}
+_SPANS = {
+    "true_positive_rate": [POSITIVES],
+    "false_positive_rate": [NEGATIVES],
+    "selection_rate": [NEGATIVES, POSITIVES, UNLABELED],
+}
 _SUMMARY = (
     *("rows", "pos_label", "min_count", "confidence", "accuracy", "balanced_accuracy"),
     *("selection_rate", "equalized_odds_gap", "worst_group", "worst_rate", "worst_count"),
@@ -63,6 +68,8 @@ def _spread(rates: Floats) -> float:
 
 
 def _for_json(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, dict):
         return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -102,6 +109,11 @@ class AuditReport:
     def name_of(self, group: Any) -> str:
         return self._encoder.name_of(group if len(self.columns) > 1 else (group,))
 
+    def _rates(self, name: str) -> Floats:
+        """One column of `by_group`, without the cost of the others."""
+        span = _SPANS[name]
+        return _ratio(self._sums[:, span].sum(1), self._counts[:, span].sum(1))
+
     def _metrics(self, axis: int | tuple[()]) -> dict[str, Any]:
         """By group, or overall if `axis` is 0."""
         tables = (self._sums, self._counts, self._rows, self._squares)
@@ -109,8 +121,7 @@ class AuditReport:
         metrics = {"count": rows.sum(0), "positives": rows[POSITIVES], "negatives": rows[NEGATIVES]}
         metrics = {name: value.astype(np.int64) for name, value in metrics.items()}
         z = noise.critical_value(self.confidence)
-        spans = {RATE_NAMES[rate]: [column] for rate, column in RATE_COLUMNS.items()}
-        for name, span in {**spans, "selection_rate": [NEGATIVES, POSITIVES, UNLABELED]}.items():
+        for name, span in _SPANS.items():
             mass = counts[span].sum(0)
             rate = metrics[name] = _ratio(sums[span].sum(0), mass)
             limits = noise.wilson_interval(rate, _ratio(mass * mass, squares[span].sum(0)), z)
@@ -156,21 +167,21 @@ class AuditReport:
     @property
     def demographic_parity_difference(self) -> float:
         """DDP: the largest minus the smallest selection rate, however thin the groups."""
-        return _spread(self._by_group["selection_rate"])
+        return _spread(self._rates("selection_rate"))
 
     @property
     def demographic_parity_ratio(self) -> float:
-        rates = self._by_group["selection_rate"]
+        rates = self._rates("selection_rate")
         return float(_ratio(rates.min(), rates.max())) if len(rates) > 1 else math.nan
 
     @property
     def equal_opportunity_difference(self) -> float:
-        return _spread(self._by_group["true_positive_rate"])
+        return _spread(self._rates("true_positive_rate"))
 
     @property
     def equalized_odds_difference(self) -> float:
         """EOD: the larger of the spreads of TPR and of FPR, however thin the groups."""
-        return float(np.fmax.reduce([_spread(self._by_group[n]) for n in RATE_NAMES.values()]))
+        return float(np.fmax.reduce([_spread(self._rates(n)) for n in RATE_NAMES.values()]))
 
     @property
     def mutual_information(self) -> float:

@@ -48,6 +48,8 @@ class Auditor:
         self._classes: list[Any] = []
         # Weighted decisions, weights, rows and squared weights, each (G, 3).
         self._tables = np.zeros((4, 0, 3))
+        # The encoder sorts each batch's new groups, so ids are in order if one batch brought all.
+        self._first_groups = 0
 
     def update(
         self, y_true: Any, y_pred: Any, sensitive_features: Any, sample_weight: Any = None
@@ -71,6 +73,7 @@ class Auditor:
             weights = as_column(sample_weight, "sample_weight", rows).detach().cpu().double()
             check_weights(weights, "sample_weight")
         groups = self._encoder.transform(sensitive_features)
+        self._first_groups = self._first_groups or self._encoder.num_groups
         _check_length("sensitive_features", len(groups), rows)
         if rows:
             logits, codes = torch.from_numpy(decisions).float(), truth.codes(classes)
@@ -102,17 +105,23 @@ class Auditor:
     def _report_of(self, parts: list["Auditor"]) -> AuditReport:
         seen = list(dict.fromkeys(value for part in parts for value in part._classes))
         positive = positive_class(two_classes([], seen, "y_true", UNLABELED_ADVICE), self._coding)
-        encoder = IntersectionEncoder(self._encoder.buckets)
-        ids = [encoder.merge(part._encoder).numpy() for part in parts]
-        tables = np.zeros((4, encoder.num_groups, 3))
-        for part, its_ids in zip(parts, ids, strict=True):
-            tables[:, its_ids[: part._tables.shape[1]]] += part._tables_for(positive)
-        present = tables[2].any(1).tolist()
-        position = {key: i for i, key in enumerate(encoder.keys) if present[i]}
-        if not position:
+        if len(parts) == 1:
+            encoder, tables = self._encoder, self._tables_for(positive)
+        else:
+            encoder = IntersectionEncoder(self._encoder.buckets)
+            ids = [encoder.merge(part._encoder).numpy() for part in parts]
+            tables = np.zeros((4, encoder.num_groups, 3))
+            for part, its_ids in zip(parts, ids, strict=True):
+                tables[:, its_ids[: part._tables.shape[1]]] += part._tables_for(positive)
+        known, order = encoder.keys, np.flatnonzero(tables[2].any(1)).tolist()
+        if not order:
             raise ValueError("expected rows to audit, got none with a weight above 0")
-        keys = list(position) if len(parts) == 1 else encoder.sorted_keys(list(position))
-        sums, counts, rows, squares = tables[:, [position[key] for key in keys]]
+        keys = [known[i] for i in order]
+        if len(parts) > 1 or len(known) > self._first_groups:
+            position = dict(zip(keys, order, strict=True))
+            keys = encoder.sorted_keys(keys)
+            order = [position[key] for key in keys]
+        sums, counts, rows, squares = tables[:, order]
         return AuditReport(
             encoder, keys, sums, counts, rows, squares, positive, self.min_count, self.confidence
         )

@@ -46,7 +46,9 @@ def factorize_column(column: Any, name: str, edges: list[float] | None) -> Facto
         positions, values = factorize(column, name)
         return positions, [*values, MISSING_NAME]
     numbers = as_column(column, name).numpy()
-    positions = np.searchsorted(edges, numbers, side="right")
+    # A float32 0.7 lies under the float64 0.7, yet belongs to the bucket that starts there.
+    rounded = np.array(edges, np.float32 if numbers.dtype == np.float32 else np.float64)
+    positions = np.searchsorted(rounded, numbers, side="right")
     positions[numbers != numbers] = MISSING
     return positions, [*bucket_names(edges), MISSING_NAME]
 

@@ -1,6 +1,7 @@
 """Protected columns to intersection ids, and back to readable names."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -118,11 +119,12 @@ class IntersectionEncoder(Savable):
 
     def sorted_keys(self, keys: Sequence[Key]) -> list[Key]:
         """Numbers before text, buckets from low to high, and missing values last."""
-        ranks = []
+        places = []
         for values, edges in zip(zip(*keys, strict=True), self._edges(self.columns), strict=False):
             order = bucket_names(edges) if edges else Vocabulary(set(values)).labels
-            ranks.append({value: i for i, value in enumerate(order)} | {MISSING_NAME: len(order)})
-        return sorted(keys, key=lambda key: list(map(dict.__getitem__, ranks, key)))
+            rank = {value: i for i, value in enumerate(order)} | {MISSING_NAME: len(order)}
+            places.append(list(map(rank.__getitem__, values)))
+        return [keys[i] for i in np.lexsort(places[::-1]).tolist()] if places else []
 
     def _edges(self, names: list[str]) -> list[list[float] | None]:
         """Each column's bucket edges. A name wins over a position, as a name may be a number."""
@@ -147,8 +149,7 @@ class IntersectionEncoder(Savable):
     def _add(self, keys: Sequence[Key]) -> None:
         fresh = list({key for key in keys if key not in self._ids})
         check_size("intersections", len(self._ids) + len(fresh))
-        for key in self.sorted_keys(fresh):
-            self._ids[key] = len(self._ids)
+        self._ids.update(zip(self.sorted_keys(fresh), count(len(self._ids))))
 
     def _encode(self, values: Any, grow: bool) -> Tensor:
         columns, given = columns_of(values, "groups"), _column_names(values)

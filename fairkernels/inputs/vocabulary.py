@@ -24,6 +24,8 @@ def columns_of(values: Any, name: str) -> list[Any]:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    if np.ma.isMaskedArray(values):
+        values = values.tolist()  # with None where a value is masked
     # As objects, since NumPy would turn a NaN among strings into the text "nan".
     array = values if isinstance(values, np.ndarray) else np.asarray(values, dtype=object)
     if array.ndim not in (1, 2):

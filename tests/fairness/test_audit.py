@@ -171,3 +171,29 @@ def test_one_column_of_tuples():
 def test_no_rows_is_an_error():
     with pytest.raises(ValueError, match="expected rows"):
         fk.audit([], [], [])
+
+
+@pytest.mark.parametrize("values", [[0, 1], ["no", "yes"]])
+def test_a_masked_value_is_missing(values):
+    plain = np.array(values)[[0, 1, 1, 0]]
+    masked = np.ma.array(plain, mask=[0, 0, 1, 0])
+    report = fk.audit(masked, plain, masked)
+    assert report.groups == [*values, "(missing)"]
+    assert report.overall["positives"] == 1
+
+
+def test_numpy_options_reach_json():
+    report = fk.audit([0, 1], [0, 1], [0, 1], np.int64(2), pos_label=np.int64(0))
+    assert json.loads(json.dumps(report.to_dict()))["pos_label"] == 0
+
+
+def test_groups_are_sorted_whichever_batch_brought_them_and_a_report_stays_as_it_was():
+    auditor = fk.Auditor().update([0, 1], [0, 1], ["d", "b"])
+    early = auditor.report()
+    with pytest.raises(ValueError, match="expected 1 rows"):
+        auditor.update([1], [1], ["c", "e"])
+    assert auditor.report().groups == ["b", "d"]
+    late = auditor.update([1, 1, 1], [0, 0, 0], ["a", "a", "b"]).report()
+    assert late.by_group["count"].to_dict() == {"a": 2, "b": 2, "d": 1}
+    assert late.groups == ["a", "b", "d"]
+    assert early.by_group["count"].to_dict() == {"b": 1, "d": 1}

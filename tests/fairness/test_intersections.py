@@ -111,3 +111,9 @@ def test_too_many_intersections_are_refused_and_nothing_changes(monkeypatch):
 def test_bad_buckets_are_named(buckets, message):
     with pytest.raises(ValueError, match=message):
         fk.IntersectionEncoder(buckets).fit(PEOPLE)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_value_on_an_edge_starts_its_bucket_in_either_precision(dtype):
+    encoder = fk.IntersectionEncoder({0: [0.1, 0.7]})
+    assert encoder.fit(np.array([0.1, 0.7], dtype)).names == ["0.1 to <0.7", ">=0.7"]
