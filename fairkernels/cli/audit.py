@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
+import signal
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from fairkernels.cli.console import say, show, split_names, warn
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+    from fairkernels.fairness.audit_report import AuditReport, Verdict
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "too thin": 3}
 
@@ -78,11 +84,16 @@ def audit(
         raise ValueError("--label, --prediction and --group must name different columns")
     if threshold != threshold:
         raise ValueError("--threshold: expected a number, got nan")
+
+    from fairkernels import fairness
+    from fairkernels.density.sharded import check_agreed, rank_of, torchrun_group
+
     if table.empty:
         empty = {"status": "too thin", "reason": f"{file} has no rows", "max_gap": max_gap}
-        say(
-            json.dumps({"rows": 0, "verdict": empty}) if as_json else f"TOO THIN: {empty['reason']}"
-        )
+        line = f"TOO THIN: {empty['reason']}"
+        with torchrun_group() as ranks:
+            say(json.dumps({"rows": 0, "verdict": empty}) if as_json else line)
+            _finish_together(ranks)
         raise typer.Exit(_EXIT_CODES["too thin"])
 
     outcomes = read_outcomes(table[label], table[prediction], positive, unlabeled, threshold)
@@ -91,28 +102,49 @@ def audit(
     for name in measurements:
         warn(f"each number in {name!r} is a group of its own; cut it with --bucket {name}=EDGES")
 
-    from fairkernels import fairness
+    with torchrun_group() as ranks:
+        check_agreed(ranks, rows=len(table))
+        # Every rank has read all rows, since what a label or a spelling means depends on them all.
+        share = slice(rank_of(ranks), None, 1 if ranks is None else ranks.size())
+        report = fairness.audit(
+            outcomes.labels[share],
+            outcomes.decisions[share],
+            {name: values[share] for name, values in groups.items()},
+            min_count,
+            sample_weight=None if weights is None else weights[share],
+            buckets=buckets,
+            confidence=confidence,
+            process_group=ranks,
+        )
+        report = replace(report, pos_label=outcomes.positive)
+        verdict = None if max_gap is None else report.verdict(max_gap, min_coverage)
+        _print_report(report, verdict, max_gap, as_json)
+        _finish_together(ranks)
+    if verdict is not None:
+        raise typer.Exit(_EXIT_CODES[verdict.status])
+
+
+def _finish_together(ranks: ProcessGroup | None) -> None:
+    """torchrun stops all ranks once one fails. Let the report out, and each status stand."""
+    import torch.distributed as dist
+
+    if ranks is not None:
+        dist.barrier(ranks)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def _print_report(
+    report: AuditReport, verdict: Verdict | None, max_gap: float | None, as_json: bool
+) -> None:
     from fairkernels.report.audit import groups_table, summary_table, thin_rates_note
 
-    report = fairness.audit(
-        *outcomes[:2],
-        groups,
-        min_count,
-        sample_weight=weights,
-        buckets=buckets,
-        confidence=confidence,
-    )
-    report = replace(report, pos_label=outcomes.positive)
-    verdict = None if max_gap is None else report.verdict(max_gap, min_coverage)
     if as_json:
         judged = None if verdict is None else {**verdict._asdict(), "max_gap": max_gap}
         say(json.dumps({**report.to_dict(), "verdict": judged}))
-    else:
-        show(groups_table(report))
-        show(summary_table(report))
-        for line in thin_rates_note(report):
-            say(line)
-        if verdict is not None:
-            say(f"{verdict.status.upper()}: {verdict.reason}", style="bold")
+        return
+    show(groups_table(report))
+    show(summary_table(report))
+    for line in thin_rates_note(report):
+        say(line)
     if verdict is not None:
-        raise typer.Exit(_EXIT_CODES[verdict.status])
+        say(f"{verdict.status.upper()}: {verdict.reason}", style="bold")

@@ -36,6 +36,12 @@ def _refuse_blanks(blank: Any, name: Any, what: str) -> None:
         raise ValueError(f"column {name!r} has no {what} in data row {np.argmax(blank) + 1}")
 
 
+def _numbers(column: pd.Series[Any], advice: str) -> np.ndarray:
+    """float32 stays so, or its 0.1 would lie above a threshold or an edge of 0.1."""
+    numbers = to_numbers(column, advice)
+    return numbers.astype(np.float32) if column.dtype in ("float32", "Float32") else numbers
+
+
 def read_outcomes(
     label: pd.Series[Any],
     prediction: pd.Series[Any],
@@ -65,19 +71,19 @@ def read_outcomes(
             )
         classes += others
     # A file with no positive row is thin, not wrong: its one label is evident beside a 1.
-    candidates = classes if len(classes) == 2 or positive else list({*classes, 1})
+    candidates = classes if len(classes) == 2 else list(dict.fromkeys([*classes, positive or 1]))
     chosen = positive_label(candidates, positive)
     if threshold is None:
         decisions = (predicted == chosen).to_numpy()
     else:
-        scores = to_numbers(prediction)
+        scores = _numbers(prediction, "With --threshold, every row needs a score")
         _refuse_blanks(np.isnan(scores), prediction.name, "score")
         decisions = scores > threshold
     return Outcomes(np.where(known, labels == chosen, np.nan), decisions.astype(np.int8), chosen)
 
 
 def read_weights(column: pd.Series[Any]) -> np.ndarray:
-    weights = to_numbers(column)
+    weights = to_numbers(column, "With --weight, every row needs a number of 0 or more")
     _refuse_blanks(~(weights >= 0), column.name, "weight of 0 or more")
     return weights
 
@@ -91,7 +97,9 @@ def read_groups(
     for name in names:
         column = table[name]
         if name in buckets:
-            columns[name] = to_numbers(column)
+            columns[name] = _numbers(
+                column, "Correct or empty such cells, or leave out its --bucket"
+            )
         elif column.dtype.kind in "iuf":
             columns[name] = column
             if column.nunique() > _MOST_NUMBER_CODES or (column % 1).any():

@@ -20,6 +20,7 @@ DATES = "dates"
 _ROWS_TO_JUDGE_IDS = 20
 _LONG_SERIAL = 10**7
 _SAMPLE_ROWS = 2000
+_FEATURE_ADVICE = "Correct or empty such cells, or name the column as categorical or ignored"
 _LARGEST = float(np.finfo(np.float32).max)
 _NUMBER_WITH_UNIT = re.compile(r"[-+(\u2212$€£¥ ]*[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?(\D{0,12})")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|\w{3})[-/. ]\d{4})([T ].*)?")
@@ -55,7 +56,7 @@ def infer_kind(column: pd.Series[Any]) -> tuple[str, str]:
     return _kind_of_text(column, all_distinct=enough_rows and distinct > 0.95 * len(values))
 
 
-def to_numbers(column: pd.Series[Any]) -> np.ndarray:
+def to_numbers(column: pd.Series[Any], advice: str = _FEATURE_ADVICE) -> np.ndarray:
     """Return a column as float64 with NaN for blanks, or name the first cell that is no number."""
     import pandas as pd
 
@@ -66,7 +67,7 @@ def to_numbers(column: pd.Series[Any]) -> np.ndarray:
         numbers = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         bad = ~(np.abs(numbers) <= _LARGEST) & column.notna().to_numpy()
     if bad.any():
-        raise ValueError(_not_a_number(column, _first_odd_cell(column, bad)))
+        raise ValueError(f"{_not_a_number(column, _first_odd_cell(column, bad))} {advice}")
     return numbers
 
 
@@ -107,6 +108,5 @@ def _first_odd_cell(column: pd.Series[Any], bad: np.ndarray) -> int:
 def _not_a_number(column: pd.Series[Any], position: int) -> str:
     return (
         f"column {column.name!r} holds numbers, but row {column.index[position]} (counting from 0) "
-        f"has {str(column.iloc[position])!r}, which is not a finite number. Correct or empty such "
-        "cells, or name the column as categorical or ignored"
+        f"has {str(column.iloc[position])!r}, which is not a finite number."
     )

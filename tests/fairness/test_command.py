@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 import fairkernels as fk
+from fairkernels import fairness
 from fairkernels.cli.app import app
+from tests.ranks import run_ranks
 
 
 def people(rows=4000, bias=0.0):
@@ -72,6 +75,12 @@ def test_spellings_of_labels_give_one_result(run, labels, decisions, options):
     )
 
 
+@pytest.mark.parametrize("options", [[], ["--threshold", "0.5"]])
+def test_a_file_without_the_named_positive_label_is_thin_not_wrong(run, options):
+    table = people(99).assign(y=0, guess=0)
+    assert run(table, "--positive", "2", "--max-gap", "0.1", *options).exit_code == 3
+
+
 def test_scores_need_a_threshold(run):
     table = people(500)
     assert run(table, "--threshold", "0.5", prediction="score").stdout == run(table).stdout
@@ -109,3 +118,54 @@ def test_group_names_stay_text(run):
     result = run(people(90).replace({"sex": names}), "--max-gap", "0.1")
     assert "[bold]F[/x]" in result.stdout
     assert "\x1b" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        ("w", ["--weight", "w"]),
+        ("guess", ["--threshold", "0.5"]),
+        ("age", ["--bucket", "age=30"]),
+    ],
+)
+def test_a_cell_that_is_no_number_gets_advice_that_fits_an_audit(run, column, options):
+    result = run(people(3).assign(**{column: [1, "heavy", 0]}), *options)
+    assert result.exit_code == 2
+    assert "'heavy'" in result.stderr
+    assert options[0] in result.stderr
+    assert "categorical" not in result.stderr
+
+
+def test_a_float32_that_equals_a_threshold_or_an_edge_is_not_beyond_it(tmp_path):
+    table = pd.DataFrame({"y": [0, 1], "score": [0.1, 0.2], "x": [0.6, 0.7]}, dtype=np.float32)
+    table.assign(sex="F").to_parquet(tmp_path / "t.parquet")
+    options = "--label y --prediction score --threshold 0.1 --group sex --bucket x=0.7 --json"
+    result = CliRunner().invoke(app, ["audit", str(tmp_path / "t.parquet"), *options.split()])
+    found = [(row["group"][1], row["accuracy"]) for row in json.loads(result.stdout)["by_group"]]
+    assert found == [("<0.7", 1), (">=0.7", 1)]
+
+
+def commands_on_one_rank(rank, world_size, commands):
+    """Each command's exit status, its output, and the number of rows that this rank counted."""
+    outcomes = []
+    for command in commands:
+        with mock.patch.object(fairness, "audit", wraps=fairness.audit) as spy:
+            result = CliRunner().invoke(app, command, env={"RANK": str(rank)})
+        counted = len(spy.call_args.args[0]) if spy.called else 0
+        outcomes.append((result.exit_code, result.stdout, counted))
+    return outcomes
+
+
+def test_ranks_share_the_rows_one_prints_and_all_exit_alike(tmp_path):
+    bad = people(4).assign(w=[1, -1, 1, 1])
+    tables = [people(), people(bias=0.3), people(51), people(1), people(0), bad]
+    options = "--label y --prediction guess --group sex --bucket age=40 --weight w --max-gap 0.1"
+    commands = []
+    for i, table in enumerate(tables):
+        table.to_csv(tmp_path / f"{i}.csv", index=False)
+        commands.append(["audit", str(tmp_path / f"{i}.csv"), *options.split(), "--json"])
+    alone = commands_on_one_rank(0, 1, commands)
+    assert [code for code, _, _ in alone] == [0, 1, 3, 3, 3, 2]
+    first, second = run_ranks(commands_on_one_rank, 2, commands)
+    assert first == [(code, text, rows - rows // 2) for code, text, rows in alone]
+    assert second == [(code, "", rows // 2) for code, _, rows in alone]
