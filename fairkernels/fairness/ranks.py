@@ -10,6 +10,11 @@ from torch import Tensor
 from fairkernels.fairness.batch import is_traced
 
 
+def _refuse_second_gradient(_: Tensor) -> None:
+    if torch.is_grad_enabled():  # as it is in a backward pass only under create_graph
+        raise NotImplementedError("rates over a process group have no second gradient")
+
+
 def add_over_ranks(
     tally: Callable[[], Sequence[Tensor]],
     shape: tuple[int, ...],
@@ -27,6 +32,8 @@ def add_over_ranks(
         local = torch.stack(list(tally()))
     except (TypeError, ValueError) as error:
         failure, local = error, logits.new_zeros(shape, dtype=torch.float64)
+    if local.requires_grad and not is_traced(logits):
+        local.register_hook(_refuse_second_gradient)
     fixed = local.detach()
     message = torch.cat([fixed.flatten(), fixed.new_full((1,), float(failure is not None))])
     dist.all_reduce(message, group=process_group)

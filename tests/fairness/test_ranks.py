@@ -63,6 +63,10 @@ def one_rank(rank, world_size):
         with pytest.raises(ValueError) as error:
             bad_on_rank_0()
         messages.append(str(error.value))
+    logits = torch.tensor([0.0, 1.0], requires_grad=True)
+    penalty = fk.demographic_parity_penalty(logits, [0, 1], 2, process_group=world)
+    with pytest.raises(NotImplementedError, match="no second gradient"):
+        torch.autograd.grad(penalty, logits, create_graph=True)
     return results(SHARDS[world_size][rank], world), messages
 
 

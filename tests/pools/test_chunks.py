@@ -117,7 +117,8 @@ def test_a_loader_that_reorders_or_drops_rows_is_refused(option):
 
 def test_a_module_encodes_a_frame():
     encoder, frame = nn.Linear(WIDTH, WIDTH), pd.DataFrame(rows(20).numpy())
-    assert_same(*(fk.score(fitted(), pool, encoder=encoder) for pool in (frame, rows(20))))
+    expected = fitted().score(encoder(rows(20)))
+    torch.testing.assert_close(fk.score(fitted(), frame, encoder=encoder), expected)
 
 
 def test_an_encoder_must_keep_the_rows():
