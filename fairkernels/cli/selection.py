@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
 from fairkernels.cli.console import check_outputs, progress, say, show, warn
-from fairkernels.experiments.selection.request import Request
+from fairkernels.experiments.selection.request import Request, Strategy
 
 if TYPE_CHECKING:
     from fairkernels.experiments.selection.job import Job
-
-
-class Strategy(str, Enum):
-    DEFAULT = "default"
-    DENSITY = "density"
 
 
 Labeled = Annotated[
@@ -93,7 +87,8 @@ def select(
         bool, Option("--include-pending", help="Also list earlier picks that still have no label.")
     ] = False,
     strategy: Annotated[
-        Strategy, Option(help="density ranks by FACTION's two terms alone, without uncertainty.")
+        Strategy,
+        Option(help="entropy ranks by uncertainty alone, density by FACTION's terms alone."),
     ] = Strategy.DEFAULT,
     embeddings: Embeddings = False,
     labeled_table: LabeledTable = None,
@@ -114,7 +109,7 @@ def select(
         campaign = job.campaign
         check_holds_no_labels(out, campaign.schema.label)
         waiting = campaign.records[~campaign.records.has_label]
-        picks = pick(job, budget, by_density=strategy is Strategy.DENSITY)
+        picks = pick(job, budget, strategy)
         if not job.is_leader:
             return
         table = picks_table(job, picks)
@@ -176,7 +171,12 @@ def score(
 def _job(request: Request, out: Path) -> Iterator["Job"]:
     from fairkernels.density.sharded import torchrun_group
     from fairkernels.experiments.selection.job import Job, input_files
-    from fairkernels.report.selection import check_format, columns_table, intake_line
+    from fairkernels.report.selection import (
+        check_format,
+        columns_table,
+        intake_line,
+        possible_codes,
+    )
 
     check_format(out)
     check_outputs([out, request.state], input_files(request))
@@ -185,4 +185,7 @@ def _job(request: Request, out: Path) -> Iterator["Job"]:
         for intake in job.intakes:
             say(intake_line(intake))
         show(columns_table(job))
+        if codes := possible_codes(job):
+            names = ", ".join(codes[:12]) + (", ..." if len(codes) > 12 else "")
+            say(f"Read as quantities: {names}. Name any that are codes with --categorical.")
         yield job

@@ -87,6 +87,15 @@ def columns_table(job: Job) -> Table:
     return text_table(("column", "read as", "in the labelled rows", "in the pool"), rows, "Columns")
 
 
+def possible_codes(job: Job) -> list[str]:
+    """Return the columns of whole numbers that were read as quantities without being named."""
+    schema, features = job.campaign.schema, job.sample.features
+    if not isinstance(features, pd.DataFrame) or schema.categorical:
+        return []
+    columns = (features[name].dropna() for name in schema.numbers if name not in schema.numeric)
+    return [str(cells.name) for cells in columns if (cells % 1 == 0).all() and cells.nunique() > 2]
+
+
 def groups_table(job: Job, picks: Records) -> Table:
     campaign = job.campaign
     labelled = Counter(campaign.filled_groups(campaign.records[campaign.records.has_label]))

@@ -30,6 +30,7 @@ def test_picks_are_those_of_the_default_learner(run, people):
     np.testing.assert_allclose(picks.gap, learner.score(pool_x).gap[picks.pool_row], rtol=1e-3)
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert "job category 3 values" in lines
+    assert "Read as quantities: age. " in output
     assert any(line[:2] == "F " and line.endswith(f" {(picks.sex == 'F').sum()}") for line in lines)
 
 
@@ -41,6 +42,8 @@ def test_score_covers_every_row_and_agrees_with_select(run, people, out):
     assert list(scores) == ["pool_row", "id", "sex", *TERMS]
     assert scores.id.tolist() == people.id[60:].tolist()
     np.testing.assert_allclose(scores[TERMS].iloc[picks.pool_row], picks[TERMS], rtol=1e-3)
+    run(SELECT + " --strategy entropy")
+    assert set(read_table("picks.csv").pool_row) == set(scores.nlargest(10, "entropy").pool_row)
 
 
 def test_the_pools_format_and_spelling_do_not_matter(run, people):

@@ -14,6 +14,7 @@ from fairkernels.density.sharded import gather
 from fairkernels.experiments.selection.job import Job
 from fairkernels.experiments.selection.matching import UNMATCHED, match_pool
 from fairkernels.experiments.selection.records import Records
+from fairkernels.experiments.selection.request import Strategy
 from fairkernels.faction.strategies import UncertainFairDensity
 from fairkernels.faction.strategies.base import highest
 from fairkernels.inputs.limits import check_limit
@@ -21,24 +22,24 @@ from fairkernels.inputs.limits import check_limit
 _MAX_BUDGET = 100_000
 
 
-def pick(job: Job, budget: int, by_density: bool = False) -> Records:
+def pick(job: Job, budget: int, strategy: Strategy = Strategy.DEFAULT) -> Records:
     """Return up to `budget` rows that were never asked for or labelled, and mark them as asked."""
     campaign = job.campaign
     budget = min(budget, len(job.pool))
     check_limit("--budget", budget, _MAX_BUDGET, "Use `fairkernels score` to rank a whole pool.")
-    strategy = campaign.learner.strategy
-    assert isinstance(strategy, UncertainFairDensity)
-    wanted = budget if by_density else strategy.shortlist_size(budget)
+    has_last_stage = strategy is Strategy.DEFAULT
+    wanted = UncertainFairDensity().shortlist_size(budget) if has_last_stage else budget
+    best_rows = _best_by_density if strategy is Strategy.DENSITY else _most_uncertain
     # Every known row may turn up among the best, so that many more are taken.
     spare = len(campaign.records)
     while True:
-        rows = (_best_by_density if by_density else _most_uncertain)(job, wanted + spare)
+        rows = best_rows(job, wanted + spare)
         shortlist = _unseen(job, rows)
         if len(shortlist) >= wanted or len(rows) == len(job.pool):
             break
         spare = 4 * (wanted + spare)  # ids repeat in the pool
     shortlist = shortlist[np.arange(min(wanted, len(shortlist)))]
-    if not by_density and len(shortlist):
+    if has_last_stage and len(shortlist):
         shortlist = shortlist[np.argsort(shortlist.row)]
         inputs = campaign.encode(shortlist.features)
         shortlist = shortlist[campaign.learner.query(inputs, budget, observe=False).numpy()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,12 @@ def no_progress(
     description: str, total: int | None
 ) -> AbstractContextManager[Callable[[int], None]]:
     return nullcontext(lambda steps: None)
+
+
+class Strategy(str, Enum):
+    DEFAULT = "default"
+    ENTROPY = "entropy"
+    DENSITY = "density"
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,6 @@ class Schema:
             kinds[name], reason = _kind(table[name], labelled, pool)
             if why := _why_left_out(table[name], kinds[name], reason, pool, embeddings):
                 left_out[name] = why
-            elif kinds[name] == CATEGORY and _holds_number_codes(table[name]):
-                categorical.append(name)
         features = [name for name in candidates if name not in left_out]
         if labelled.is_array and not pool.is_array:
             features = pool.list_columns[:1] or _number_columns(pool, taken_keys)
@@ -182,13 +180,6 @@ def _why_left_out(
     if embeddings and kind != NUMBER and column.dtype.kind not in "iufb":
         return UNUSED, "text is no part of an embedding"
     return None
-
-
-def _holds_number_codes(column: pd.Series[Any]) -> bool:
-    """Parquet can mark numbers as categories, which the next file may not."""
-    return (
-        isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind in "iuf"
-    )
 
 
 def _number_columns(pool: Source, taken_keys: set[str]) -> list[str]:
