@@ -95,8 +95,10 @@ def main() -> None:
     parser.add_argument("--shares", nargs="+", type=float, default=[0.2, 1.0])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--csv", type=Path, help="also write every run's figures here")
+    known = preset_methods(["all"]) | {"ThresholdOptimizer": Thresholds}
+    parser.add_argument("--methods", nargs="+", default=list(known), choices=known)
     arguments = parser.parse_args()
-    methods = preset_methods(["all"]) | {"ThresholdOptimizer": Thresholds}
+    methods = {name: known[name] for name in arguments.methods}
     tables = []
     for name in arguments.streams:
         deployment = load_stream(name)

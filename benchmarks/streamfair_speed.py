@@ -44,7 +44,7 @@ def report(name: str, parts: tuple[Any, ...], forward: Any, x: Any) -> None:
     models[1].residual = Residual(outputs.features.shape[1]).requires_grad_(False)
     for model in models:
         for _ in range(FILLING_ROWS // len(x)):
-            model.memory.add(*outputs, *chunk[1:])
+            model.memory.add(*outputs, *chunk[1:], GROUPS)
     calls = {"frozen": partial(forward, x)}
     calls |= {
         key: partial(watch, m, *chunk) for key, m in zip(("before", "after"), models, strict=True)

@@ -116,8 +116,7 @@ def streamfair(
     build_page(runs, by_chunk, totals, min_count, notes).write(outputs[-1])
 
     summary = measures.summarise(totals)
-    title = "Gap to positive: the later half of the stream, pooled. Mean and final: over chunks"
-    show_table(list(summary.columns), summary.itertuples(index=False), title)
+    show_table(list(summary.columns), summary.itertuples(index=False), measures.SUMMARY_NOTE)
     if totals["gap"].isna().any():
         warn(f"no rate has {min_count} rows in the later half of the stream; lower --min-count")
     for run in runs:

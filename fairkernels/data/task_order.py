@@ -21,7 +21,9 @@ def rising(values: Sequence[Any]) -> list[Any]:
     return sorted(values, key=lambda value: (isinstance(value, str), value))
 
 
-def natural_order(name: object, values: Sequence[Any]) -> list[Any] | None:
+def natural_order(
+    name: object, values: Sequence[Any], advice: str = ", or list them with --order"
+) -> list[Any] | None:
     """Numbers and dates in rising order, or None for text that has no order of its own."""
     if not any(isinstance(value, str) for value in values):
         return rising(values)
@@ -36,7 +38,7 @@ def natural_order(name: object, values: Sequence[Any]) -> list[Any] | None:
     if len(orders) > 1:
         raise ValueError(
             f"the order of the dates in {name!r}, such as {values[0]!r}, depends on whether the "
-            "day or the month comes first; write them as 2024-01-31, or list them with --order"
+            f"day or the month comes first; write them as 2024-01-31{advice}"
         )
     if orders:
         return [values[at] for at in orders.pop()]

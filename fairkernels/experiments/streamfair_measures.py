@@ -17,6 +17,7 @@ from fairkernels.streamfair.records import Window, name_of
 
 WINDOW_CHUNKS = 5
 KEYS = ["stream", "method", "seed"]
+SUMMARY_NOTE = "The first five figures pool the later half of the stream; the rest cover all of it."
 
 
 def _keys(run: Run) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from fairkernels.data.task_order import natural_order
 from fairkernels.fairness import IntersectionEncoder
 from fairkernels.inputs.column_kinds import to_numbers
 from fairkernels.inputs.limits import check_limit
+from fairkernels.inputs.names import value_key
 from fairkernels.inputs.table_encoder import TableEncoder
 from fairkernels.streamfair.part import MAX_GROUPS
 
@@ -137,6 +138,8 @@ def table_deployment(
         raise ValueError(f"group: expected protected columns other than the label, got {group}")
     if not 0 < train_share < 1:
         raise ValueError(f"train_share: expected a value between 0 and 1, got {train_share}")
+    if table[label].isna().all():
+        raise ValueError(f"{name} has no row with a value in {label!r}")
     labels, positive = binary_labels(table[label], positive)
     protected = {c: to_numbers(table[c]) if c in edges else respell(table[c]) for c in group}
     intersections = IntersectionEncoder(edges)
@@ -156,6 +159,7 @@ def table_deployment(
             "positive; raise --train-share, or use --shuffle if the file is sorted"
         )
     features = table.drop(columns=[label, *times, *ignore])
+    features = features[sorted(features, key=value_key)]  # so that column order changes no result
     codes = [column for column in group if column not in edges and column in features]
     encoder = TableEncoder(categorical=[*categorical, *codes]).fit(features.iloc[first])
     notes = [f"The positive label is {positive}.", *readings(encoder)]
@@ -182,7 +186,7 @@ def _moments(column: pd.Series[Any]) -> Rows:
         )
     codes, distinct = column.factorize()
     values = distinct.tolist()
-    ordered = natural_order(column.name, values)
+    ordered = natural_order(column.name, values, advice="")
     if ordered is None:
         raise ValueError(f"column {column.name!r} must hold numbers or dates, got {values[0]!r}")
     rank = {value: position for position, value in enumerate(ordered)}

@@ -42,7 +42,7 @@ def build_page(
         page.facts(_headline(own, lead.method))
         page.table(
             measures.summarise(own).drop(columns="stream"),
-            "Gap to positive: the later half of the stream, pooled. Mean and final: over chunks. "
+            f"{measures.SUMMARY_NOTE} "
             "A low gap with few rows predicted positive is a collapse, not a repair.",
         )
         with plots.style():
@@ -51,7 +51,8 @@ def build_page(
             over_time,
             f"Over a window of {measures.WINDOW_CHUNKS} chunks, among rates with at least "
             f"{min_count} rows: the mean and spread over seeds. A fair classifier stays below the "
-            f"noise floor 19 times in 20. The floor and the updates are those of {lead.method}.",
+            f"noise floor 19 times in 20. The floor is that of {lead.method}, and the updates "
+            f"are from its seed {lead.seed}.",
         )
         _add_details(page, lead, min_count)
     if notes:
@@ -82,7 +83,7 @@ def _add_details(page: Page, run: Run, min_count: int) -> None:
             heat_map,
             f"{run.method}, seed {run.seed}: each intersection's larger distance from the overall "
             f"TPR or FPR, worst first ({len(worst)} of {len(run.group_names)} intersections). "
-            f"Grey cells have fewer than {min_count} rows for either rate.",
+            f"Grey cells have fewer than {min_count} rows for both rates.",
         )
     columns = ["chunk", "detector", "group", "rate", "rows", "kept", "reason"]
     alarms = measures.by_alarm([run])[columns].head(_ALARM_ROWS)

@@ -1,7 +1,7 @@
 """Self-tuning drift detectors: the paper's on the raw gap, and one on every rate."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,7 +94,7 @@ class RateDetector(Part):
         self._reference += fresh
 
         watched = np.count_nonzero(self._reference[:, 1])
-        fired = {}
+        fired: dict[str, Any] = {}
         for name, chart in (("cusum", self.cusum), ("ewma", self.ewma)):
             chart.calibrate(4 * watched * self.false_alarm_interval)
             fired[name] = chart.update(np.stack([scores, -scores], axis=-1)).any(axis=-1)

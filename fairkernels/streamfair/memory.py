@@ -12,6 +12,7 @@ from fairkernels.streamfair.settings import Settings
 
 TRAINING, HELD_OUT, UNLABELLED = range(3)
 _ROLES = 3
+_MAX_BYTES = 1 << 30
 _KEPT_AFTER_DRIFT = 1 / 16
 
 
@@ -37,7 +38,13 @@ class Memory(Part):
             settings.capacity, settings.horizon, int(self._random.integers(2**63))
         )
 
-    def add(self, features: Tensor, logits: Tensor, labels: Ids, groups: Ids) -> None:
+    def add(
+        self, features: Tensor, logits: Tensor, labels: Ids, groups: Ids, num_groups: int
+    ) -> None:
+        if not len(self.reservoir.sizes):
+            # Later chunks may bring more groups, so room is left for a few.
+            row_bytes = 4 * _ROLES * max(num_groups, 16) * max(features.shape[1], 1)
+            self.reservoir.limit_capacity(max(_MAX_BYTES // row_bytes, 1))
         self.reservoir.check(len(labels), features=features, logits=logits, labels=labels)
         roles = np.where(labels < 0, UNLABELLED, self._random.random(len(labels)) < self.holdout)
         strata = groups * _ROLES + roles

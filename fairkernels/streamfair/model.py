@@ -115,7 +115,7 @@ class StreamFair(nn.Module, Savable):
         if served is not None:
             given = coding.decisions(served, len(ids), as_classes=self.base.classes is not None)
             as_served = _hard_rates(given, labels, ids, coding.num_groups)
-        self.memory.add(*outputs, labels, ids)
+        self.memory.add(*outputs, labels, ids, coding.num_groups)
 
         self.coding = coding
         self.chunks += 1
@@ -179,6 +179,13 @@ class StreamFair(nn.Module, Savable):
             residual = None if weights is None else Residual.from_weights(weights)
             self.residual = residual if residual is None else residual.requires_grad_(False)
 
+    def _apply(self, *arguments: Any, **options: Any) -> "StreamFair":
+        """Follow `.to(device)`, but stay in float32: the first layer's terms nearly cancel."""
+        super()._apply(*arguments, **options)
+        if self.residual is not None and self.residual.first.weight.dtype != torch.float32:
+            self._serve_latest()
+        return self
+
     def _draw_seed(self) -> int:
         return int(self._random.integers(2**63))
 
@@ -220,7 +227,8 @@ def _corrected(outputs: Outputs, residual: Residual | None) -> Tensor:
         return logits
     if residual.first.weight.device != features.device:
         residual.to(features.device)
-    return logits + residual(features).to(logits.dtype)
+    with torch.autocast(features.device.type, enabled=False):
+        return logits + residual(features).to(logits.dtype)
 
 
 def _decide(logits: Tensor) -> Tensor:

@@ -45,6 +45,11 @@ class Reservoir(Part):
     def __len__(self) -> int:
         return int(self.sizes.sum())
 
+    def limit_capacity(self, limit: int) -> None:
+        """Lower the capacity of a reservoir that has had no rows yet."""
+        self.capacity = min(self.capacity, limit)
+        self._slots = self._slots.reshape(0, self.capacity)
+
     def add(self, groups: Any, **columns: Any) -> None:
         """Offer rows: integer group ids (negative to skip a row), and any named values per row."""
         ids = as_column(groups, "groups").numpy(force=True)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fairkernels.inputs.arrays import as_matrix
+from fairkernels.inputs.limits import MAX_DIMENSIONS, check_limit
 from fairkernels.inputs.table_encoder import TableEncoder
 from fairkernels.storage import State
 from fairkernels.streamfair.torch_base import Outputs
@@ -86,7 +87,10 @@ class SklearnBase(nn.Module):
                 self.table_encoder = TableEncoder().fit(encoded)
             if self.table_encoder is not None:
                 return self.table_encoder.transform(encoded)
-        return as_matrix(encoded.toarray() if hasattr(encoded, "toarray") else encoded, "x").float()
+        if hasattr(encoded, "toarray"):
+            check_limit("x: encoded columns", encoded.shape[1], MAX_DIMENSIONS)
+            encoded = encoded.astype(np.float32).toarray()
+        return as_matrix(encoded, "x").float()
 
     def predictions(self, decisions: Tensor) -> NDArray[Any]:
         return np.asarray(self.classifier.classes_)[decisions.long().numpy(force=True)]

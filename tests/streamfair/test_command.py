@@ -96,6 +96,15 @@ def test_bad_options_get_a_message(tmp_path, loans, options, message):
     assert result.exit_code == 2 and message in result.output
 
 
+def test_column_order_changes_nothing_and_an_empty_table_is_named(loans):
+    first, second = (
+        table_deployment(t, "repaid", ["region"]) for t in (loans, loans.iloc[:, ::-1])
+    )
+    assert first.encoder.transform(loans).equal(second.encoder.transform(loans))
+    with pytest.raises(ValueError, match="no row with a value"):
+        table_deployment(loans.head(0), "repaid", ["region"])
+
+
 def test_the_summary_equals_an_audit_of_the_later_half(loans):
     deployment = table_deployment(loans, "repaid", ["region"], time="month", chunks=8)
     served = []

@@ -194,7 +194,25 @@ def test_it_survives_a_change_of_dtype(repaired, dtype):
     feed(repaired, 3, shift=1.5)
     feed(repaired, 6, shift=-1.5)
     assert repaired(X).dtype == dtype
+    assert repaired.to(dtype).residual.first.weight.dtype == torch.float32
     assert audit(repaired, -1.5).equalized_odds_gap < 0.2
+
+
+def test_wide_features_in_many_groups_lower_the_capacity():
+    model = fk.StreamFair(torch.nn.Identity(), torch.nn.Linear(4096, 1), 4096)
+    model.update(torch.zeros(100, 4096), None, np.zeros(100, int))
+    assert len(model.memory.reservoir) == 5
+
+
+def test_a_wide_encoder_is_repaired_through_its_leading_components():
+    encoder, head = base()
+    wide = torch.nn.Linear(6, 600, bias=False)
+    wide.weight.data = torch.eye(6).repeat(100, 1)
+    narrow = torch.nn.Linear(600, 1, bias=False)
+    narrow.weight.data = head.weight.data @ wide.weight.data.T / 100
+    model = fk.StreamFair(torch.nn.Sequential(encoder, wide), narrow, GROUPS, steps=40)
+    feed(model, 4, shift=1.5)
+    assert audit(model, 1.5).equalized_odds_gap < 0.12
 
 
 def test_it_repairs_on_every_device(device):
