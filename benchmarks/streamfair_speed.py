@@ -38,8 +38,7 @@ def report(name: str, parts: tuple[Any, ...], forward: Any, x: Any) -> None:
         random.integers(2, size=len(x)),
         random.choice(GROUPS, len(x), p=shares / shares.sum()),
     )
-    # Timing repeats one chunk, whose noise would pile up into a proven gap at the usual tolerance.
-    models = [fk.StreamFair(*parts, num_groups=GROUPS, tolerance=0.99) for _ in range(2)]
+    models = [fk.StreamFair(*parts, num_groups=GROUPS) for _ in range(2)]
     outputs = models[0].base(x)
     models[1].residual = Residual(outputs.features.shape[1]).requires_grad_(False)
     for model in models:

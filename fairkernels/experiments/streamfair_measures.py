@@ -36,7 +36,7 @@ def _windows(run: Run, min_count: int) -> Iterator[tuple[int, Window]]:
 def _figures(run: Run, window: Window) -> dict[str, Any]:
     return {
         "gap": window.gap.value,
-        "noise_floor": window.gap.noise_floor,
+        "noise_floor": window.noise_floor,
         "accuracy": window.accuracy,
         "balanced_accuracy": window.balanced_accuracy,
         "positive_share": window.positive_share,

@@ -94,11 +94,14 @@ def _noise_floor(comparisons: list[_Comparison]) -> float:
     return noise.percentile_of_largest(kind, value, probability, repeats, FLOOR_LEVEL)
 
 
-def worst_gap(rates: Rates, min_count: int = 30, *, sizes: SampleSizes | None = None) -> Gap:
+def worst_gap(
+    rates: Rates, min_count: int = 30, *, sizes: SampleSizes | None = None, with_floor: bool = True
+) -> Gap:
     """The gap among rates with at least `min_count` rows, from a table of hard decisions.
 
     The noise floor is the 95th percentile of a fair classifier's gap at the same counts. It is
-    computed, not simulated. Weighted tables need `sizes`.
+    computed, not simulated, takes most of the time, and is NaN unless `with_floor`.
+    Weighted tables need `sizes`.
     """
     comparisons = list(_comparisons(rates, min_count, sizes))
     skipped = {name: np.ones(len(rates.counts), dtype=bool) for name in RATE_COLUMNS}
@@ -110,7 +113,7 @@ def worst_gap(rates: Rates, min_count: int = 30, *, sizes: SampleSizes | None = 
         if worst.group is None or value > worst.value:
             worst = Gap(value, int(each.groups[at]), each.name, int(each.rows[at]), math.nan, [])
     left_out = [(g, name) for name, mask in skipped.items() for g in np.flatnonzero(mask).tolist()]
-    floor = _noise_floor(comparisons) if comparisons else math.nan
+    floor = _noise_floor(comparisons) if comparisons and with_floor else math.nan
     return worst._replace(noise_floor=floor, left_out=sorted(left_out))
 
 

@@ -51,7 +51,11 @@ class Window:
 
     @cached_property
     def gap(self) -> Gap:
-        return worst_gap(self.rates, self.min_count)
+        return worst_gap(self.rates, self.min_count, with_floor=False)
+
+    @cached_property
+    def noise_floor(self) -> float:
+        return worst_gap(self.rates, self.min_count).noise_floor
 
     @property
     def deviations(self) -> Tensor:
@@ -91,7 +95,7 @@ class Step:
 
     @property
     def noise_floor(self) -> float:
-        return self.window.gap.noise_floor
+        return self.window.noise_floor
 
     @property
     def worst_group(self) -> int | str | None:
