@@ -4,11 +4,17 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from fairkernels import ops
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # or the workers' idle threads spin on each other's cores
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpool_limits(1)
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
@@ -32,5 +38,8 @@ def device(backend):
     if backend == "cuda":
         yield torch.device("cuda")
         return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(2, threads))
     with ops.use_instruction_set(backend):
         yield torch.device("cpu")
+    torch.set_num_threads(threads)
