@@ -53,7 +53,7 @@ EXPERIMENTS = {
         small_digits,
         ["faction", "random"],
         "resnet18",
-        Training(steps=12, passes=0, batch_size=64),
+        Training(steps=8, passes=0, batch_size=32),
         Budget(batch=200),
     ),
 }
