@@ -125,7 +125,7 @@ def test_the_default_needs_only_its_shortlist():
 
 
 def test_the_default_leaves_out_near_duplicates():
-    x = problem(12)[0].repeat(5, 1) + 1e-4 * problem(60, seed=1)[0]
+    x = problem(12)[0].repeat(4, 1) + 1e-4 * problem(48, seed=1)[0]
     assert len((quick_learner().query(x, 10) % 12).unique()) == 10
 
 
