@@ -41,16 +41,20 @@ class Memory(Part):
     def add(
         self, features: Tensor, logits: Tensor, labels: Ids, groups: Ids, num_groups: int
     ) -> None:
-        if not len(self.reservoir.sizes):
-            # Later chunks may bring more groups, so room is left for a few.
-            row_bytes = 4 * _ROLES * max(num_groups, 16) * max(features.shape[1], 1)
-            self.reservoir.limit_capacity(max(_MAX_BYTES // row_bytes, 1))
         self.reservoir.check(len(labels), features=features, logits=logits, labels=labels)
+        self._make_room(num_groups, features.shape[1])
         roles = np.where(labels < 0, UNLABELLED, self._random.random(len(labels)) < self.holdout)
         strata = groups * _ROLES + roles
         if not self.keeps_unlabelled:
             strata[labels < 0] = -1
         self.reservoir.add(strata, features=features, logits=logits, labels=labels)
+
+    def _make_room(self, num_groups: int, width: int) -> None:
+        fitting = _MAX_BYTES // (4 * _ROLES * max(num_groups, 16) * max(width, 1))
+        if fitting < self.reservoir.capacity:
+            # Shrinking copies the rows held, so it leaves room for further groups.
+            limit = fitting * 3 // 4 if len(self.reservoir) else fitting
+            self.reservoir.limit_capacity(max(limit, 1))
 
     @property
     def labelled(self) -> int:

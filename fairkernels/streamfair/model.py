@@ -213,6 +213,8 @@ class StreamFair(nn.Module, Savable):
             encoder = restore_module(base, "encoder", encoder)
             head = restore_module(base, "head", head)
         model = cls(encoder, head, table_encoder=base["table_encoder"], **state["settings"])
+        if isinstance(model.base, TorchBase):
+            model.base.columns = base.get("columns")
         for name in _SAVED_AS_IS:
             setattr(model, name, state[name])
         model.history = [Version(**entry) for entry in state["history"]]

@@ -46,9 +46,16 @@ class Reservoir(Part):
         return int(self.sizes.sum())
 
     def limit_capacity(self, limit: int) -> None:
-        """Lower the capacity of a reservoir that has had no rows yet."""
-        self.capacity = min(self.capacity, limit)
-        self._slots = self._slots.reshape(0, self.capacity)
+        """Lower the capacity. A group that holds more keeps a random part of its rows."""
+        if limit >= self.capacity:
+            return
+        held = np.arange(self.capacity) < self.sizes[:, None]
+        order = np.where(held, self._random.random(held.shape), np.inf).argsort()[:, :limit]
+        kept = np.take_along_axis(self._slots, order, axis=1)[held[:, :limit]]
+        self._columns = {name: store[kept] for name, store in self._columns.items()}
+        self._slots = np.full(order.shape, -1, np.int32)
+        self._slots[held[:, :limit]] = np.arange(len(kept))
+        self.capacity, self._used = limit, len(kept)
 
     def add(self, groups: Any, **columns: Any) -> None:
         """Offer rows: integer group ids (negative to skip a row), and any named values per row."""

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 _CHOICES = {
     "trigger": ("rates", "gap", "periodic", "always", "never"),
     "objective": ("budgeted", "paper"),
@@ -100,4 +102,5 @@ def resolve(preset: str, overrides: dict[str, Any]) -> Settings:
     names = [field.name for field in fields(Settings)]
     if unknown := [name for name in overrides if name not in names]:
         raise TypeError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(names)}")
-    return replace(PRESETS[preset], **overrides)
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in overrides.items()}
+    return replace(PRESETS[preset], **plain)

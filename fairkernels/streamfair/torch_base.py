@@ -33,6 +33,7 @@ class TorchBase(nn.Module):
         self.encoder = encoder
         self.head = head
         self.table_encoder = table_encoder
+        self.columns: list[str] | None = None
         self.eval()
 
     def train(self, mode: bool = True) -> "TorchBase":
@@ -43,6 +44,7 @@ class TorchBase(nn.Module):
         # Their owner may have switched them back since the last call.
         if any(module.training for module in self.modules()):
             self.eval()
+        columns = self._checked_columns(x)
         inputs = self._inputs(x)
         features = self.encoder(inputs)
         logits = self.head(features)
@@ -53,7 +55,21 @@ class TorchBase(nn.Module):
             raise ValueError(
                 f"head: expected one logit for each of {rows} rows, got shape {tuple(logits.shape)}"
             )
+        if columns is not None:
+            self.columns = columns
         return Outputs(features.unsqueeze(-1).flatten(1), logits.reshape(rows))
+
+    def _checked_columns(self, x: Any) -> list[str] | None:
+        """A module reads a frame by position, so other columns would silently give other logits."""
+        if self.table_encoder is not None or not hasattr(x, "columns"):
+            return None
+        columns = [str(name) for name in x.columns]
+        if self.columns not in (None, columns):
+            raise ValueError(
+                f"x: expected the columns of the first frame, in its order: {self.columns}; "
+                f"got {columns}"
+            )
+        return columns
 
     def _inputs(self, x: Any) -> Tensor:
         if self.table_encoder is not None and hasattr(x, "columns"):
@@ -73,7 +89,7 @@ class TorchBase(nn.Module):
     def _state(self) -> State:
         modules = {"encoder": self.encoder, "head": self.head}
         saved = {name: (layers.describe(m), m.state_dict()) for name, m in modules.items()}
-        return {"modules": saved, "table_encoder": self.table_encoder}
+        return {"modules": saved, "table_encoder": self.table_encoder, "columns": self.columns}
 
 
 def restore_module(state: State, name: str, module: nn.Module | None) -> nn.Module:

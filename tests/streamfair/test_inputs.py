@@ -136,3 +136,21 @@ def test_bad_settings_are_named(options, message):
 def test_a_head_with_many_classes_is_refused():
     with pytest.raises(ValueError, match="one logit"):
         fk.StreamFair(nn.Identity(), nn.Linear(6, 3)).predict(X)
+
+
+def test_a_frame_with_other_columns_is_refused_even_after_loading(tmp_path):
+    model = fk.StreamFair(torch.nn.Identity(), torch.nn.Linear(2, 1))
+    frame = pd.DataFrame({"age": [30.0], "hours": [40.0]})
+    logits = model(frame)
+    model.save(tmp_path / "model.fk")
+    for one in (model, fk.load(tmp_path / "model.fk")):
+        for other in (frame[["hours", "age"]], frame.rename(columns={"age": "pay"})):
+            with pytest.raises(ValueError, match="columns of the first frame"):
+                one.predict(other)
+        assert one(frame).equal(logits) and one(frame.to_numpy()).equal(logits)
+
+
+def test_settings_may_be_numpy_numbers():
+    settings = {"window": np.int64(500), "tolerance": np.float32(0.25)}
+    model = fk.StreamFair(torch.nn.Identity(), torch.nn.Linear(2, 1), **settings)
+    assert (model.settings.window, model.settings.tolerance) == (500, 0.25)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
+import fairkernels as fk
 from fairkernels.streamfair import Reservoir
 
 
@@ -29,6 +30,31 @@ def test_rows_stay_whole_and_weights_restore_the_population(chunks):
     assert len(held["row"].unique()) == len(reservoir) == population.clip(max=4).sum()
     assert stream[held["row"].numpy()].tolist() == held["groups"].tolist()
     assert np.bincount(held["groups"], held["weights"], 6) == pytest.approx(population)
+
+
+def test_a_lowered_capacity_keeps_the_sample_uniform_and_its_rows_whole():
+    reservoir = Reservoir(capacity=20)
+    for times in np.split(np.arange(60), [1, 25]):
+        groups = np.tile(np.arange(1000), len(times))
+        reservoir.add(groups, time=np.repeat(times, 1000), group=groups)
+        reservoir.limit_capacity(15 if times[0] == 0 else 10)
+    held = reservoir.sample()
+    assert torch.equal(held["group"], held["groups"])
+    assert len(held["arrival"].unique()) == 10_000
+    assert chisquare(np.bincount(held["time"], minlength=60)).pvalue > 0.01
+
+
+def test_intersections_that_appear_late_stay_within_the_memory_cap(monkeypatch):
+    monkeypatch.setattr("fairkernels.streamfair.memory._MAX_BYTES", cap := 200_000)
+    model = fk.StreamFair(torch.nn.Identity(), torch.nn.Linear(16, 1), trigger="never")
+    random = np.random.default_rng(0)
+    for groups in (2, 20, 21, 60, 200, 200):
+        ids = np.arange(10_000) % groups
+        model.update(
+            random.normal(size=(10_000, 16)), random.integers(-1, 2, 10_000), ids, unlabeled=-1
+        )
+        assert model.memory.reservoir._columns["features"].nbytes <= cap
+    assert model.memory.reservoir.sizes.min() > 0
 
 
 def test_a_horizon_lets_old_rows_fade():
