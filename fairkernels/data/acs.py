@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import random
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 from folktables import ACSDataSource
@@ -21,6 +23,7 @@ from fairkernels.data.acs_income import FEATURES, harmonise
 YEARS = range(2014, 2020)
 HORIZON = "1-Year"
 INCOME_THRESHOLD = 50_000
+STALL_SECONDS = 60
 
 
 def load_acs_income(
@@ -72,7 +75,7 @@ def _download(folder: Path, state: str, year: int) -> Path:
     """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as scratch:
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
+        with contextlib.redirect_stdout(io.StringIO()) as printed, _stalls_time_out():
             fetched = Path(
                 initialize_and_download(scratch, state, year, HORIZON, "person", download=True)
             )
@@ -102,6 +105,18 @@ def _read_income(root: Path, path: Path, state: str, year: int) -> pd.DataFrame:
             f"{path} is not a whole {year} ACS person file ({error!r}); delete it to fetch it again"
         ) from None
     return table.assign(year=year, state=state, label=people["PINCP"] > INCOME_THRESHOLD)
+
+
+@contextlib.contextmanager
+def _stalls_time_out() -> Iterator[None]:
+    """folktables takes no timeout, and without one requests ignores the sockets' default too."""
+    names = initialize_and_download.__globals__
+    requests = names["requests"]
+    names["requests"] = SimpleNamespace(get=functools.partial(requests.get, timeout=STALL_SECONDS))
+    try:
+        yield
+    finally:
+        names["requests"] = requests
 
 
 @contextlib.contextmanager

@@ -8,20 +8,21 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fairkernels import faction
 from fairkernels.faction import Faction
 from fairkernels.storage import atomic_write, load
+
+_PACKAGE = Path(__file__).parents[1]
 
 
 class StoredRun:
     """The results so far of the one run that `identity` describes. With no folder it keeps nothing.
 
-    The files are named by a digest of the identity and of the learner's code, so a run with other
+    The files are named by a digest of the identity and of the package's code, so a run with other
     data, settings or code can never be taken for this one.
     """
 
     def __init__(self, folder: Path | None, identity: dict[str, Any]) -> None:
-        self._identity = {**identity, "code": _code_digest()}
+        self._identity = {**identity, "code": _code_digest(_PACKAGE)}
         digest = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()
         self._path = None if folder is None else folder / f"{digest[:32]}.json"
 
@@ -57,6 +58,6 @@ class StoredRun:
 
 
 @functools.cache
-def _code_digest() -> str:
-    sources = sorted(Path(faction.__file__).parent.rglob("*.py"))
+def _code_digest(package: Path) -> str:
+    sources = sorted([*package.rglob("*.py"), *package.glob("*.so")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

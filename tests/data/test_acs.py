@@ -1,5 +1,6 @@
 import io
 import random
+import sys
 import zipfile
 from types import SimpleNamespace
 
@@ -18,7 +19,8 @@ def census(monkeypatch):
     """Stands in for the network in every test here. `reply` is bytes or an exception."""
     server = SimpleNamespace(reply=AssertionError("unexpected download"), urls=[])
 
-    def get(url):
+    def get(url, timeout=None):
+        server.timeout = timeout
         server.urls.append(url)
         if isinstance(server.reply, BaseException):
             raise server.reply
@@ -114,6 +116,14 @@ def test_a_failed_download_is_one_message_and_leaves_no_cache(tmp_path, census, 
         assert len(load_acs_income(tmp_path, ["CA"], [2018], download=True)) == 60
     assert len(census.urls) == 2
     assert [path.name for path in tmp_path.rglob("*.*")] == ["psam_p06.csv"]
+
+
+def test_a_stalled_download_times_out(tmp_path, census):
+    census.reply = requests.ReadTimeout("Read timed out")
+    with pytest.raises(OSError, match=r"could not download .*timed out"):
+        load_acs_income(tmp_path, ["CA"], [2018], download=True)
+    assert census.timeout == 60
+    assert sys.modules["folktables.load_acs"].requests is requests
 
 
 def test_an_interrupted_download_leaves_no_cache(tmp_path, census):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fairkernels.data.task_stream import Task, TaskStream
-from fairkernels.experiments import faction_replay, faction_runs
+from fairkernels.experiments import faction_replay, faction_runs, faction_store
 from fairkernels.experiments.faction_replay import Budget, replay
 from fairkernels.experiments.faction_runs import Setting, run_methods, summarise, with_sweeps
 from fairkernels.faction import METHODS, Training
@@ -156,3 +156,17 @@ def test_a_wrong_setting_is_refused_before_any_run(tested):
     with pytest.raises(ValueError, match="no parameter"):
         run(methods=["faction", Setting("random", 1)])
     assert not tested
+
+
+@pytest.mark.parametrize("name", ["density/model.py", "libfairkernels_cpu.so"])
+def test_a_change_to_any_code_starts_the_run_again(tmp_path, monkeypatch, name):
+    def stored(copy, code):
+        source = tmp_path / copy / name
+        source.parent.mkdir(parents=True)
+        source.write_text(code)
+        monkeypatch.setattr(faction_store, "_PACKAGE", tmp_path / copy)
+        return faction_store.StoredRun(tmp_path / "runs", {})
+
+    stored("first", "old").write([1])
+    assert stored("same", "old").read(1) == ([1], None)
+    assert stored("changed", "new").read(1) == ([], None)
