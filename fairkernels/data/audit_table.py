@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairkernels.data.labels import clean_labels, positive_label, respell
-from fairkernels.inputs.column_kinds import to_numbers
+from fairkernels.inputs.column_kinds import BUCKET_ADVICE, to_numbers
 from fairkernels.inputs.names import value_key
 
 _MOST_NUMBER_CODES = 20
@@ -97,9 +97,7 @@ def read_groups(
     for name in names:
         column = table[name]
         if name in buckets:
-            columns[name] = _numbers(
-                column, "Correct or empty such cells, or leave out its --bucket"
-            )
+            columns[name] = _numbers(column, BUCKET_ADVICE)
         elif column.dtype.kind in "iuf":
             columns[name] = column
             if column.nunique() > _MOST_NUMBER_CODES or (column % 1).any():

@@ -16,7 +16,7 @@ from fairkernels.data.table_stream import readings
 from fairkernels.data.tables import find_column
 from fairkernels.data.task_order import natural_order
 from fairkernels.fairness import IntersectionEncoder
-from fairkernels.inputs.column_kinds import to_numbers
+from fairkernels.inputs.column_kinds import BUCKET_ADVICE, to_numbers
 from fairkernels.inputs.limits import check_limit
 from fairkernels.inputs.names import value_key
 from fairkernels.inputs.table_encoder import TableEncoder
@@ -141,7 +141,12 @@ def table_deployment(
     if table[label].isna().all():
         raise ValueError(f"{name} has no row with a value in {label!r}")
     labels, positive = binary_labels(table[label], positive)
-    protected = {c: to_numbers(table[c]) if c in edges else respell(table[c]) for c in group}
+    protected = {
+        column: to_numbers(table[column], BUCKET_ADVICE)
+        if column in edges
+        else respell(table[column])
+        for column in group
+    }
     intersections = IntersectionEncoder(edges)
     groups = intersections.fit_transform(protected).numpy()
     if intersections.num_groups < 2:

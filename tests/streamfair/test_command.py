@@ -80,6 +80,7 @@ def test_a_failed_download_is_one_message(tmp_path):
         ((), "--label and --group"),
         ((*COLUMNS, "--time", "region"), "numbers or dates"),
         ((*COLUMNS, "--bucket", "score"), "--bucket"),
+        ((*COLUMNS, "--bucket", "region=1"), "leave out its --bucket"),
         ((*COLUMNS, "--method", "best"), "always-fair"),
         ((*COLUMNS, "--labelled", 20), "labelled share"),
         ((*COLUMNS, "--tolerance", 10), "tolerance"),
