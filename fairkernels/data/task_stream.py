@@ -72,11 +72,6 @@ class TaskStream:
     def __iter__(self) -> Iterator[Task]:
         return iter(self.tasks)
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """The shape of one row."""
-        return tuple(self.tasks[0].inputs.shape[1:])
-
     @cached_property
     def fingerprint(self) -> str:
         """A digest of everything that a learner gets to see, in order."""

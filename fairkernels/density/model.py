@@ -270,7 +270,7 @@ class GroupDensity(nn.Module, Savable):
         self, settings: Settings, source: Source | None, device: torch.device
     ) -> "GroupDensity":
         """Replace the fit. If that fails, the density stays as it was."""
-        fitted = None
+        fitted: tuple[Source, Fit] | None = None
         if source is not None:
             with _constants():
                 source = source.to(device)

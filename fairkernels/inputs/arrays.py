@@ -14,7 +14,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if isinstance(values, Tensor):
         return values
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+        values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
     try:
         # pandas answers to_numpy some thirty times sooner than it does asarray.
         array = values.to_numpy() if hasattr(values, "iloc") else np.asarray(values)

@@ -21,7 +21,8 @@ def test_idx_files_plain_packed_and_cut_short(tmp_path):
 
 def test_twelve_tasks_with_the_papers_correlations(data_dir):
     stream = rotated_colored_mnist_stream(data_dir / "mnist", size=14)
-    assert (len(stream), sum(map(len, stream)), stream.input_shape) == (12, 10_000, (3, 14, 14))
+    assert (len(stream), sum(map(len, stream))) == (12, 10_000)
+    assert stream.tasks[0].inputs.shape[1:] == (3, 14, 14)
     assert sum(int(task.labels.sum()) for task in stream) == 4861  # the test set's digits 5 to 9
     for position, task in enumerate(stream):
         agreement = (task.labels == task.groups).float().mean()

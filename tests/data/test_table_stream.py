@@ -69,7 +69,8 @@ def test_rows_keep_their_labels_and_groups(table):
     stream = table_stream(table, "Paid", ["sex", "band"], "month", ignore=["shop"], parts=2)
     assert stream.class_names == ("No", "Yes")
     assert stream.group_names == ("f / 1", "f / 2", "m / 1", "m / 2")
-    assert stream.input_shape == (5,)  # x, sex and band: not the id, the label or the month
+    # x, sex and band: not the id, the label or the month
+    assert stream.tasks[0].inputs.shape[1:] == (5,)
     order = torch.cat([task.load()[:, 0] for task in stream]).argsort()
     labels = torch.cat([task.labels for task in stream])[order]
     groups = torch.cat([task.groups for task in stream])[order]
