@@ -28,6 +28,13 @@ new_environment() {
   (($# == 1)) || python -m pip install -q "${@:2}"
 }
 
+# An sdist, and a wheel from it. Isolated, the build tool would install a second torch.
+build_distributions() {
+  python -m pip install -q build 'setuptools>=77' ninja pybind11
+  python -m build --no-isolation --outdir "$scratch/dist" >"$scratch/build.log" 2>&1 ||
+    { tail -n 50 "$scratch/build.log" && exit 1; }
+}
+
 demo_outside_the_checkout() { (cd "$scratch" && python -m fairkernels info && python -m fairkernels demo); }
 
 base_python=$(python3 -c 'import sys; print(sys.executable)')
