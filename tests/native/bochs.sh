@@ -32,8 +32,8 @@ echo continue >debugger
 : >serial.txt
 TERM=xterm script -qc 'echo $$ >pid; exec timeout -s KILL 1200 bochs -q -f bochsrc -rc debugger' \
   /dev/null >/dev/null </dev/null &
-# Linux panics when its first process ends.
-while kill -0 $! && ! grep -qa 'Kernel panic' serial.txt; do sleep 2; done
+# Linux panics when its first process ends, and prints the exit code.
+while kill -0 $! && ! grep -qa 'exitcode=0x[0-9a-f]\{8\}' serial.txt; do sleep 2; done
 pkill -KILL -P "$(cat pid)" || true
-grep -av '^\[' serial.txt
-grep -qa '^0 of [0-9]* values are wrong' serial.txt
+grep -a 'values\|got\|exitcode' serial.txt
+grep -qa 'exitcode=0x00000000' serial.txt
