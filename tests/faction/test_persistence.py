@@ -7,7 +7,7 @@ import fairkernels as fk
 from fairkernels.faction import Faction
 from tests.faction.problems import problem, quick_learner, small_parts, table
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "faction_v1.safetensors"
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "faction-v1.safetensors"
 
 
 @pytest.mark.parametrize("kind", ["mlp", "blind", "paper", "own", "double"])
