@@ -105,7 +105,7 @@ def compare(table: pd.DataFrame, seeds: list[int]) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(20))
     seeds = parser.parse_args().seeds
     for load in (acs_income, stop_and_frisk):
         table = load(Path(os.environ["FAIRKERNELS_DATA"]))

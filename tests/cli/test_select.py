@@ -159,3 +159,11 @@ def test_bad_options_change_nothing(run, people, options, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in run(f"{SELECT} {options}", code=2)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_the_labelled_files_column_order_changes_nothing(run, people):
+    people[:60].iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    options = "--pool pool.csv --label paid --group sex"
+    run(f"score --labeled first.csv {options} --out a.csv")
+    run(f"score --labeled reversed.csv {options} --out b.csv")
+    assert Path("a.csv").read_text() == Path("b.csv").read_text()

@@ -18,7 +18,7 @@ from fairkernels.experiments.selection.schema import PICK_NUMBER, POOL_ROW, Sche
 from fairkernels.experiments.selection.source import Source
 from fairkernels.faction import Faction
 from fairkernels.faction.logistic import GroupProbe
-from fairkernels.inputs.names import value_key
+from fairkernels.inputs.names import name_key, value_key
 from fairkernels.inputs.table_encoder import TableEncoder
 from fairkernels.inputs.vocabulary import Vocabulary
 from fairkernels.storage import Savable, State
@@ -113,7 +113,8 @@ class Campaign(Savable):
         self._check_labels(labelled)
         if isinstance(labelled.features, pd.DataFrame):
             encoder = TableEncoder(self.schema.categorical, numeric=self.schema.numeric)
-            self.encoder = encoder.fit(labelled.features)
+            # By name, or the file's column order would decide which initial weights meet which.
+            self.encoder = encoder.fit(labelled.features[sorted(labelled.features, key=name_key)])
 
     def train(self, sample: Records, seed: int) -> Faction:
         """Return a learner fitted on the labels, with parity measured on a sample of the pool."""
