@@ -1,4 +1,4 @@
-from fairkernels.cli.app import app
+from fairkernels.cli.app import main
 
 if __name__ == "__main__":
-    app(prog_name="fairkernels")
+    main()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -49,3 +51,12 @@ def _overview() -> None:
 
 for _command in COMMANDS:
     app.command(cls=ListOptions)(reports_errors(_command))
+
+
+def main() -> None:
+    """Run the command as a process of its own."""
+    # Importing torch and pandas makes half a million lasting objects. Left alone, the collector
+    # walks them again and again, and once more at exit, for a quarter of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+    app(prog_name="fairkernels")

@@ -16,6 +16,18 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numpy", "pandas", "sklearn", "matplotlib"}
 
 
+def test_the_script_that_pip_installs_starts_without_torch():
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    module, name = re.search(r'^fairkernels = "(.+):(.+)"', project, re.M).groups()
+    script = (
+        "import sys; sys.argv = ['/bin/fairkernels', '--help']; sys.modules['torch'] = None;"
+        f"from {module} import {name}; sys.exit({name}())"
+    )
+    assert "Usage: fairkernels" in subprocess.check_output(
+        [sys.executable, "-c", script], text=True
+    )
+
+
 def test_info_names_the_kernel_in_use(run):
     assert re.search(rf"CPU kernel in use +{build_info().instruction_set}\b", run("info"))
 
