@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from fairkernels.faction.resnets import spectral_resnet
 from fairkernels.inputs.limits import MAX_DIMENSIONS, check_limit
 
 MODELS = ("mlp", "identity", "resnet18", "wide_resnet50")
@@ -49,55 +49,6 @@ class InputScaler(nn.Module):
         return (rows.flatten(1) - self.centre) * self.gain
 
 
-class SpectralConv2d(nn.Conv2d):
-    """A convolution whose weight matrix is scaled down to a spectral norm of at most `BOUND`.
-
-    torch's own parametrisation cannot be pickled, and fixes the norm instead of bounding it.
-    """
-
-    direction: Tensor
-    BOUND = 3.0
-
-    def __init__(self, plain: nn.Conv2d) -> None:
-        shape = (plain.kernel_size, plain.stride, plain.padding)
-        super().__init__(plain.in_channels, plain.out_channels, *shape, bias=False)  # type: ignore[arg-type]
-        self.weight = plain.weight
-        self.register_buffer("direction", torch.randn(self.out_channels))
-        for _ in range(10):
-            self._power_iteration()
-
-    @torch.no_grad()
-    def _power_iteration(self) -> None:
-        matrix = self.weight.flatten(1)
-        self.direction = F.normalize(matrix @ (self.direction @ matrix), dim=0)
-
-    def forward(self, images: Tensor) -> Tensor:
-        if self.training:
-            self._power_iteration()
-        norm = (self.direction @ self.weight.flatten(1)).norm()
-        # Scaling the output is the same as scaling the weights, and cheaper on small images.
-        return super().forward(images) / (norm / self.BOUND).clamp(min=1)
-
-
-def _spectral_resnet(name: str, shape: Sequence[int]) -> nn.Module:
-    if len(shape) != 3:
-        raise ValueError(
-            f"x: {name} expects rows of shape (channels, height, width), got {tuple(shape)}"
-        )
-    try:
-        from torchvision import models
-    except ImportError as error:
-        raise ImportError(f"{name} needs torchvision: pip install torchvision") from error
-    network: nn.Module = models.resnet18() if name == "resnet18" else models.wide_resnet50_2()
-    network.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)
-    network.fc = nn.Identity()
-    for parent in list(network.modules()):
-        for child_name, child in parent.named_children():
-            if isinstance(child, nn.Conv2d):
-                setattr(parent, child_name, SpectralConv2d(child))
-    return network
-
-
 def build_encoder(name: str, shape: Sequence[int]) -> nn.Module:
     """A fresh built-in encoder for rows of `shape`."""
     if name == "identity":
@@ -107,7 +58,7 @@ def build_encoder(name: str, shape: Sequence[int]) -> nn.Module:
         width = math.prod(shape)
         check_limit("x: values in a row", width, 16 * MAX_DIMENSIONS, "Use a convolutional model.")
         return nn.Sequential(InputScaler(width), nn.Linear(width, HIDDEN_UNITS))
-    return _spectral_resnet(name, shape)
+    return spectral_resnet(name, shape)
 
 
 def build_head(model: str | None, width: int, num_classes: int) -> nn.Module:

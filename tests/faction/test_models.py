@@ -6,7 +6,8 @@ from torch import nn
 
 import fairkernels as fk
 from fairkernels.faction import Faction, Training
-from fairkernels.faction.models import InputScaler, SpectralConv2d, build_encoder
+from fairkernels.faction.models import InputScaler, build_encoder
+from fairkernels.faction.resnets import SpectralConv2d, crop_kernels
 from tests.faction.problems import quick_learner
 
 
@@ -46,8 +47,22 @@ def test_every_convolution_of_a_resnet_is_normalised(name, convolutions, width):
     with torch.device("meta"):
         encoder = build_encoder(name, (1, 32, 32))
         assert encoder(torch.empty(2, 1, 32, 32)).shape == (2, width)
-    layers = [type(layer) for layer in encoder.modules() if isinstance(layer, nn.Conv2d)]
-    assert layers == [SpectralConv2d] * convolutions
+    layers = [type(layer) for layer in encoder.modules()]
+    assert (layers.count(SpectralConv2d), layers.count(nn.Conv2d)) == (convolutions, 0)
+
+
+@pytest.mark.parametrize(("size", "kernels"), [(1, [1, 1]), (2, [3, 1]), (5, [3, 3])])
+def test_cropped_kernels_give_the_same_outputs_and_whole_ones_still_load(size, kernels):
+    torch.manual_seed(0)
+    plain = nn.Sequential(*(nn.Conv2d(4, 4, 3, 2, 1, bias=False) for _ in range(2)))
+    images = torch.randn(7, 4, size, size)
+    expected, whole = plain(images), nn.Sequential(*map(SpectralConv2d, plain)).state_dict()
+    crop_kernels(plain, images.shape[1:])
+    cropped = nn.Sequential(*map(SpectralConv2d, plain))
+    assert [layer.weight.shape[2] for layer in cropped] == kernels
+    torch.testing.assert_close(cropped(images), expected)
+    cropped.load_state_dict(whole)
+    torch.testing.assert_close(cropped(images), expected)
 
 
 def test_resnet18_learns_queries_and_saves(tmp_path):
