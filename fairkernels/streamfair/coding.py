@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fairkernels.fairness import IntersectionEncoder
+from fairkernels.fairness.batch import check_ids
 from fairkernels.fairness.labels import (
     UNLABELED_ADVICE,
     Coding,
@@ -13,6 +14,7 @@ from fairkernels.fairness.labels import (
     positive_class,
     two_classes,
 )
+from fairkernels.inputs.arrays import as_column
 from fairkernels.inputs.limits import check_limit
 from fairkernels.inputs.vocabulary import Vocabulary, factorize
 from fairkernels.streamfair.part import MAX_GROUPS, Ids, Part
@@ -77,12 +79,13 @@ class StreamCoding(Part):
         return labels.codes([negative, self.positive]).astype(np.int64)
 
     def _groups(self, groups: Any) -> Ids:
-        if self.by_id is not False:
-            if self.by_id is None:
-                values = factorize(groups, "groups")[1]
-                self.by_id = not any(isinstance(value, str | tuple) for value in values)
-            if self.by_id:
-                return self._ids(groups)
+        if self.by_id is None:
+            values = factorize(groups, "groups")[1]
+            self.by_id = not any(isinstance(value, str | tuple) for value in values)
+        if self.by_id:
+            ids = as_column(groups, "groups")
+            check_ids(ids, self.num_groups, "groups")
+            return ids.long().numpy(force=True)
         self.intersections = IntersectionEncoder._from_state(self.intersections._state())
         ids = self.intersections.transform(groups)
         if self.names is None or len(self.names) != self.intersections.num_groups:
@@ -90,18 +93,6 @@ class StreamCoding(Part):
             check_limit("groups: intersections", self.intersections.num_groups, MAX_GROUPS, advice)
             self.num_groups, self.names = self.intersections.num_groups, self.intersections.names
         return np.asarray(ids)
-
-    def _ids(self, groups: Any) -> Ids:
-        positions, values = factorize(groups, "groups")
-        if positions.min(initial=0) < 0:
-            raise ValueError(
-                f"groups: expected a value in every row, but row {positions.argmin()} is missing"
-            )
-        if wrong := [value for value in values if value not in range(self.num_groups)]:
-            raise ValueError(
-                f"groups: expected ids from 0 to {self.num_groups - 1}, got {wrong[0]!r}"
-            )
-        return np.array(values, dtype=np.int64)[positions]
 
     def decisions(self, served: Any, rows: int, as_classes: bool) -> Ids:
         """Earlier predictions, in the form that `predict` gave them, as 0 and 1."""

@@ -13,7 +13,10 @@ _BLOCKS = 32
 
 def table_of(rates: Rates) -> Floats:
     """Positive decisions and rows as an array (group, 2, 2): [sums or counts][label]."""
-    return np.stack([part.numpy(force=True)[:, :2] for part in rates], axis=1)
+    table = np.stack([part.numpy(force=True)[:, :2] for part in rates], axis=1)
+    if np.isnan(table).any():  # it would stay in the running totals for good
+        raise ValueError("rates: expected a decision in every labelled row, got NaN")
+    return table
 
 
 def rates_of(table: Floats) -> Rates:

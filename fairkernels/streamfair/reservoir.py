@@ -14,6 +14,7 @@ from fairkernels.streamfair.part import MAX_GROUPS, Floats, Ids, Part, grown
 
 # The population's make-up is remembered over this many horizons, as one is per group.
 _POPULATION_HORIZONS = 8
+_OWN_COLUMNS = ("arrival", "weights")
 
 
 class Reservoir(Part):
@@ -58,27 +59,31 @@ class Reservoir(Part):
         self.capacity, self._used = limit, len(kept)
 
     def add(self, groups: Any, **columns: Any) -> None:
-        """Offer rows: integer group ids (negative to skip a row), and any named values per row."""
+        """Offer rows: integer group ids (negative to skip a row), and any named values per row.
+
+        Floats are kept as float32.
+        """
         ids = as_column(groups, "groups").numpy(force=True)
         tensors = {name: as_tensor(values, name) for name, values in columns.items()}
         if ids.dtype.kind not in "iu":
             raise TypeError(f"groups: expected integer ids, got dtype {ids.dtype}")
+        if taken := [name for name in _OWN_COLUMNS if name in columns]:
+            raise ValueError(f"{taken[0]}: `sample` adds a column of that name, so choose another")
         check_limit("groups: largest id", int(ids.max(initial=0)), 4 * MAX_GROUPS)
         self.check(len(ids), **tensors)
         tensors["arrival"] = torch.arange(self._offered, self._offered + len(ids))
         self._offered += len(ids)
-        rows, slots = self._admit(ids)
-        places = torch.from_numpy(slots).long()
+        rows, slots = map(torch.from_numpy, self._admit(ids.astype(np.int64, copy=False)))
         for name, values in tensors.items():
-            chosen = values.detach().index_select(0, torch.from_numpy(rows).to(values.device))
-            array = (chosen.float() if chosen.is_floating_point() else chosen).numpy(force=True)
-            store = self._columns.get(name, array[:0])
+            chosen = values.detach().index_select(0, rows.to(values.device)).cpu()
+            chosen = chosen.float() if chosen.is_floating_point() else chosen
+            store = self._columns.get(name, chosen.numpy()[:0])
             if len(store) < self._used:
                 store = grown(store, min(self._used * 3 // 2, self._slots.size))
-            torch.from_numpy(store).index_copy_(
-                0, places, torch.from_numpy(array.astype(store.dtype, copy=False))
-            )
-            self._columns[name] = store
+            # Whole numbers may be followed by fractions, as when a later chunk has blanks.
+            held = torch.from_numpy(store)
+            held = held.to(torch.promote_types(held.dtype, chosen.dtype))
+            self._columns[name] = held.index_copy_(0, slots, chosen.to(held.dtype)).numpy()
 
     def check(self, rows: int, **columns: Any) -> None:
         """Refuse columns that do not have `rows` rows, or differ from those held."""
@@ -88,7 +93,7 @@ class Reservoir(Part):
         if got != expected:
             raise ValueError(f"expected columns of shapes {expected}, got {got}")
 
-    def _admit(self, ids: NDArray[Any]) -> tuple[Ids, NDArray[np.int32]]:
+    def _admit(self, ids: Ids) -> tuple[Ids, Ids]:
         """Which rows enter, and where. Equal to admitting them one by one."""
         shifted = (np.maximum(ids, -1) + 1).astype(np.int16)  # 16 bits sort in linear time
         counts = np.bincount(shifted, minlength=len(self._seen) + 1)
@@ -105,7 +110,7 @@ class Reservoir(Part):
         position = np.where(earlier < self.capacity, earlier, drawn)
         entering = np.flatnonzero(position < self.capacity)[::-1]
         rows = order[entering]
-        places = ids[rows].astype(np.int64) * self.capacity + position[entering]
+        places = ids[rows] * self.capacity + position[entering]
         places, latest = np.unique(places, return_index=True)
 
         slots = self._slots.reshape(-1)
@@ -116,7 +121,7 @@ class Reservoir(Part):
         self._population += counts
         if self.horizon is not None:
             self._population /= max(self._population.sum() / self.horizon / _POPULATION_HORIZONS, 1)
-        return rows[latest], slots[places]
+        return rows[latest], slots[places].astype(np.int64)
 
     def forget(self, group: int, keep: int) -> None:
         """Drop all but the latest `keep` rows of a group, so that new ones soon outnumber them."""

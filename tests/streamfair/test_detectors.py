@@ -87,3 +87,10 @@ def test_the_window_counts_rows_when_they_come_one_by_one():
     for row in range(1000):
         monitor.update([1], [row % 2], [row % 3], 3)
     assert 320 <= monitor.rows < 330
+
+
+def test_a_nan_decision_is_refused_and_does_not_blind_the_monitor():
+    monitor, y, groups = WindowMonitor(min_count=1), [0, 0], [0, 1]
+    with pytest.raises(ValueError, match="NaN"):
+        monitor.update([math.nan, 1.0], y, groups, 2)
+    assert monitor.update([-1.0, 1.0], y, groups, 2).value == 0.5

@@ -80,3 +80,24 @@ def test_a_changed_column_is_refused_and_nothing_is_lost():
     with pytest.raises(ValueError, match="expected columns of shapes"):
         reservoir.add([0], x=[[1.0]])
     assert reservoir.sample()["x"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint64])
+def test_ids_may_be_integers_of_any_width(dtype):
+    reservoir = Reservoir()
+    reservoir.add(np.array([127, 0], dtype), x=[5, 6])
+    held = reservoir.sample()
+    assert (held["groups"].tolist(), held["x"].tolist()) == ([0, 127], [6, 5])
+
+
+def test_fractions_after_whole_numbers_are_kept():
+    reservoir = Reservoir()
+    reservoir.add([0], y=[1])
+    reservoir.add([0, 0], y=[0.5, np.nan])
+    np.testing.assert_array_equal(reservoir.sample()["y"], [1, 0.5, np.nan])
+
+
+@pytest.mark.parametrize("name", ["weights", "arrival"])
+def test_a_column_that_sample_would_replace_is_refused(name):
+    with pytest.raises(ValueError, match=name):
+        Reservoir().add([0], **{name: [5.0]})
