@@ -16,7 +16,7 @@ from fairkernels.cli.console import reports_errors
 from fairkernels.cli.demo import demo
 from fairkernels.cli.faction import faction
 from fairkernels.cli.info import info
-from fairkernels.cli.list_options import ListOptions
+from fairkernels.cli.options import ListOptions
 from fairkernels.cli.selection import score, select
 from fairkernels.cli.streamfair import streamfair
 
@@ -55,8 +55,8 @@ for _command in COMMANDS:
 
 def main() -> None:
     """Run the command as a process of its own."""
-    # Importing torch and pandas makes half a million lasting objects. Left alone, the collector
-    # walks them again and again, and once more at exit, for a quarter of a short command's time.
+    # Importing torch and pandas makes some 200,000 lasting objects. Left alone, the collector
+    # walks them again and again, and once more at exit, for a fifth of a short command's time.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     app(prog_name="fairkernels")

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fairkernels.cli.console import say, show, split_names, warn
+from fairkernels.cli.console import say, show, warn
+from fairkernels.cli.options import bucket_edges, split_names
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -21,22 +22,11 @@ if TYPE_CHECKING:
 _EXIT_CODES = {"pass": 0, "fail": 1, "too thin": 3}
 
 
-def _parse_bucket(text: str) -> tuple[str, list[float]]:
-    name, _, edges = text.rpartition("=")
-    try:
-        if name:
-            return name, [float(edge) for edge in edges.split(",")]
-    except ValueError:
-        pass
-    raise ValueError(f"--bucket: expected a column and its edges, as in age=30,50, got {text!r}")
-
-
 def audit(
     file: Annotated[Path, Argument(help="A CSV or Parquet table.")],
     label: Annotated[str, Option(metavar="COL", help="True outcomes; blank for none.")],
     prediction: Annotated[str, Option(metavar="COL", help="The classifier's decisions.")],
     group: Annotated[list[str], Option(metavar="COL...", help="One or more protected columns.")],
-    more_groups: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     bucket: Annotated[
         list[str] | None, Option(metavar="COL=EDGES", help="Cut a number column: age=30,50.")
     ] = None,
@@ -66,19 +56,19 @@ def audit(
     3 data too thin to judge.
     """
     from fairkernels.data.audit_table import read_groups, read_outcomes, read_weights
-    from fairkernels.data.tables import find_column, read_table
+    from fairkernels.data.tables import read_table
+    from fairkernels.inputs.names import find_column
 
-    table = read_table(file)
+    edges = bucket_edges(bucket)
+    needed = [label, prediction, *split_names(group), *edges, *([weight] if weight else [])]
+    table = read_table(file, needed=needed)
 
     def column(name: str) -> str:
         return find_column(table, name, source=str(file))
 
     label, prediction = column(label), column(prediction)
-    buckets = {column(name): edges for name, edges in map(_parse_bucket, bucket or ())}
-    wanted = [*group, *(more_groups or ())]
-    wanted = [
-        part for name in wanted for part in ([name] if name in table else split_names([name]))
-    ]
+    buckets = {column(name): cuts for name, cuts in edges.items()}
+    wanted = [part for name in group for part in ([name] if name in table else split_names([name]))]
     names = list(dict.fromkeys([*map(column, wanted), *buckets]))
     if len({label, prediction, *names}) < len(names) + 2:
         raise ValueError("--label, --prediction and --group must name different columns")
@@ -98,9 +88,9 @@ def audit(
 
     outcomes = read_outcomes(table[label], table[prediction], positive, unlabeled, threshold)
     weights = None if weight is None else read_weights(table[column(weight)])
-    groups, measurements = read_groups(table, names, buckets)
-    for name in measurements:
-        warn(f"each number in {name!r} is a group of its own; cut it with --bucket {name}=EDGES")
+    groups, warnings = read_groups(table, names, buckets)
+    for warning in warnings:
+        warn(warning)
 
     with torchrun_group() as ranks:
         check_agreed(ranks, rows=len(table))

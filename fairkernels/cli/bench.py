@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from fairkernels.cli.console import check_outputs, progress, say, show
+from fairkernels.cli.console import progress, say, show
+from fairkernels.cli.outputs import check_outputs
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -67,9 +68,10 @@ def bench(
 
     from fairkernels import ops
     from fairkernels.bench import density, machine, rates
+    from fairkernels.inputs.devices import find_device
     from fairkernels.report import bench as report
 
-    place, values = machine.find_device(device), getattr(torch, dtype.value)
+    place, values = find_device(device), getattr(torch, dtype.value)
     shapes = [
         density.Shape(rows, dims, cells, fitted_rows, values, "fast" if fast else "exact")
         for rows, dims, cells in score_sizes

@@ -1,4 +1,4 @@
-"""What every command shares: printing, progress, errors and protecting its inputs."""
+"""What a command tells its user: results, warnings, progress and errors."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import ParamSpec
 
 import typer
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from fairkernels.cli.outputs import check_outputs as check_outputs
 from fairkernels.report.terminal import printable, text_table
 
 BAD_INPUT = 2
@@ -100,31 +100,3 @@ def reports_errors(command: Callable[_Arguments, None]) -> Callable[_Arguments, 
             raise typer.Exit(BAD_INPUT) from error
 
     return guarded
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse, before any work, outputs that are inputs, each other, folders or in no folder."""
-    taken = {_identity(path): "an input of this command" for path in inputs if path is not None}
-    for path in outputs:
-        if path is None:
-            continue
-        if _identity(path) in taken:
-            raise ValueError(f"cannot write {path}: it is {taken[_identity(path)]}")
-        if path.is_dir():
-            raise ValueError(f"cannot write {path}: it is a folder")
-        if not path.resolve().parent.is_dir():
-            raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
-        taken[_identity(path)] = "given for two outputs"
-
-
-def split_names(values: Iterable[str] | None) -> list[str]:
-    """Let a repeatable option also take a list: `--group sex,race`."""
-    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
-
-
-def _identity(path: Path) -> object:
-    """Return something that is equal for two names of one file, links included."""
-    if not path.exists():
-        return path.resolve()
-    status = path.stat()
-    return status.st_dev, status.st_ino

@@ -67,8 +67,8 @@ def _select(folder: Path, seed: int) -> None:
     from fairkernels.experiments.selection.picking import pick
     from fairkernels.experiments.selection.results import picks_table
     from fairkernels.ops import build_info
-    from fairkernels.report.csv_out import write_csv
     from fairkernels.report.selection import groups_table
+    from fairkernels.report.table_files import write_csv
 
     labelled, pool, _ = digit_tables(seed)
     write_csv(labelled, folder / "labeled.csv")

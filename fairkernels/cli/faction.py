@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fairkernels.cli.console import check_outputs, progress, say, show_table, split_names, warn
-from fairkernels.cli.ranges import whole_numbers
+from fairkernels.cli.console import progress, say, show_table, warn
+from fairkernels.cli.options import split_names, whole_numbers
+from fairkernels.cli.outputs import check_outputs
 
 if TYPE_CHECKING:
     from fairkernels.data.task_stream import TaskStream
@@ -100,12 +101,13 @@ def faction(
     from fairkernels.cli.faction_streams import open_stream
     from fairkernels.experiments.faction_replay import Budget
     from fairkernels.experiments.faction_runs import run_methods, summarise, with_sweeps
+    from fairkernels.inputs.devices import find_device
     from fairkernels.report import faction_page
-    from fairkernels.report.csv_out import write_csv
+    from fairkernels.report.table_files import write_csv
 
     chosen, seed_list = _settings(split_names(strategy)), whole_numbers(seeds, "--seeds")
     settings = with_sweeps(chosen) if sweep else chosen
-    _check_device(device)
+    find_device(device)
     lists = {"group": group, "task": task, "order": order, "states": states}
     lists |= {"categorical": categorical, "ignore": ignore}
     options = {name: split_names(values) for name, values in lists.items()}
@@ -178,12 +180,3 @@ def _settings(names: list[str]) -> list[Setting]:
             raise ValueError(f"--strategy {given}: expected a number after the =") from None
         settings += [Setting(one, number) for one in shorthands.get(name, (name,))]
     return resolved(settings)
-
-
-def _check_device(name: str) -> None:
-    import torch
-
-    try:
-        torch.empty(0, device=name)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"--device {name} cannot be used: {str(error).splitlines()[0]}") from None

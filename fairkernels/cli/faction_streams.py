@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fairkernels.cli.console import say
+from fairkernels.cli.census import read_census
 from fairkernels.data import acs_income, faces
 from fairkernels.data.rotated_mnist import rotated_colored_mnist_stream
 from fairkernels.data.stop_and_frisk import stop_and_frisk_stream
@@ -82,18 +82,9 @@ def _acs(
     if by == "state":
         states, years = states or list(acs_income.STATE_STREAM), years or [2018]
     states = [state.upper() for state in states or ["CA"]]
-    if path.is_file():
-        table = acs_income.read_acs_income(path, states, years)
-    else:
-        from fairkernels.data.acs import YEARS, load_acs_income
-
-        def announce(state: str, year: int) -> None:
-            say(f"ACS person file: {state} {year}")
-
-        table = load_acs_income(path, states, years or YEARS, download, on_file=announce)
     order = states if by == "state" else years
     return acs_income.acs_income_stream(
-        table,
+        read_census(path, states, years, download),
         by,
         order,
         group=",".join(group or ["SEX"]),

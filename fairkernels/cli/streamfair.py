@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fairkernels.cli.console import check_outputs, progress, say, show_table, split_names, warn
-from fairkernels.cli.ranges import whole_numbers
+from fairkernels.cli.console import progress, say, show_table, warn
+from fairkernels.cli.options import bucket_edges, split_names, whole_numbers
+from fairkernels.cli.outputs import check_outputs
 
 if TYPE_CHECKING:
     from fairkernels.experiments.streamfair_streams import Deployment
@@ -61,12 +62,13 @@ def streamfair(
 
     Writes results.csv, summary.csv, alarms.csv and report.html.
     """
+    from fairkernels.cli.census import read_census
     from fairkernels.data.tables import read_table
     from fairkernels.experiments import streamfair_measures as measures
     from fairkernels.experiments.streamfair_replay import preset_methods, replay
-    from fairkernels.experiments.streamfair_streams import table_deployment
-    from fairkernels.report.csv_out import write_csv
+    from fairkernels.experiments.streamfair_streams import acs_by_year, table_deployment
     from fairkernels.report.streamfair_page import build_page
+    from fairkernels.report.table_files import write_csv
 
     names = [name.lower() for name in split_names(method)] or ["default", "static"]
     methods = preset_methods(names, tolerance=tolerance, accuracy_budget=accuracy_budget)
@@ -74,13 +76,15 @@ def streamfair(
     if acs:
         if label or group or bucket or time or positive or categorical or ignore:
             raise ValueError("--acs has fixed columns, so leave out the options that name some")
-        deployments = _acs(path, split_names(acs), download, chunks or 10)
+        states = list(dict.fromkeys(state.upper() for state in split_names(acs)))
+        census = read_census(path, states, None, download)
+        deployments = [acs_by_year(census, state, chunks or 10) for state in states]
     elif label and (group or bucket):
         deployment = table_deployment(
             read_table(path),
             label,
             split_names(group),
-            buckets=_buckets(bucket or []),
+            buckets=bucket_edges(bucket),
             time=time,
             positive=positive,
             categorical=split_names(categorical),
@@ -123,35 +127,6 @@ def streamfair(
         if run.alarms and not any(alarm.trained for alarm in run.alarms):
             warn(f"{run.method} raised an alarm but never trained: {run.alarms[-1].reason}")
     say(f"Wrote {', '.join(map(str, outputs))}")
-
-
-def _acs(path: Path, states: list[str], download: bool, chunks: int) -> list[Deployment]:
-    from fairkernels.data.acs import YEARS, load_acs_income
-    from fairkernels.data.acs_income import read_acs_income
-    from fairkernels.experiments.streamfair_streams import acs_by_year
-
-    states = list(dict.fromkeys(state.upper() for state in states))
-    if path.is_file():
-        table = read_acs_income(path, states)
-    else:
-        with progress("Reading census files", len(states) * len(YEARS)) as advance:
-            table = load_acs_income(path, states, download=download, on_file=lambda *_: advance(1))
-    return [acs_by_year(table, state, chunks) for state in states]
-
-
-def _buckets(options: list[str]) -> dict[str, list[float]]:
-    buckets = {}
-    for option in options:
-        column, _, cuts = option.rpartition("=")
-        try:
-            buckets[column] = [float(cut) for cut in cuts.split(",")]
-        except ValueError:
-            column = ""
-        if not column:
-            raise ValueError(
-                f"--bucket must be a column and its cuts, as in age=30,45; got {option!r}"
-            )
-    return buckets
 
 
 def _describe(deployment: Deployment) -> list[str]:

@@ -10,8 +10,9 @@ import pandas as pd
 
 from fairkernels.data import acs_codes
 from fairkernels.data.table_stream import encode_tasks
-from fairkernels.data.tables import find_column, read_table
+from fairkernels.data.tables import read_table
 from fairkernels.data.task_stream import TaskStream, cut_into_tasks, rows_by_value
+from fairkernels.inputs.names import find_column
 
 FEATURES = ("AGEP", "COW", "SCHL", "MAR", "OCCP", "POBP", "RELP", "WKHP", "SEX", "RAC1P")
 CATEGORIES = ("COW", "MAR", "OCCP", "POBP", "RELP", "SEX", "RAC1P")

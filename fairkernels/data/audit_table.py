@@ -1,4 +1,4 @@
-"""A table's columns as the arguments of an audit."""
+"""A table's columns as outcomes, weights and protected attributes."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from fairkernels.data.labels import clean_labels, positive_label, respell
-from fairkernels.inputs.column_kinds import BUCKET_ADVICE, to_numbers
-from fairkernels.inputs.names import value_key
+from fairkernels.inputs.column_kinds import to_numbers
+from fairkernels.inputs.names import listed, value_key
 
 _MOST_NUMBER_CODES = 20
+_BUCKET_ADVICE = "Correct or empty such cells, or leave out its --bucket"
 
 
 class Outcomes(NamedTuple):
@@ -23,12 +24,8 @@ class Outcomes(NamedTuple):
     positive: Any
 
 
-def _distinct(column: pd.Series[Any]) -> list[Any]:
-    return column.dropna().unique().tolist()
-
-
-def _listing(values: Sequence[Any]) -> str:
-    return ", ".join(map(repr, values[:6])) + (", ..." if len(values) > 6 else "")
+def _listed(values: list[Any]) -> str:
+    return listed(values, 6, repr)
 
 
 def _refuse_blanks(blank: Any, name: Any, what: str) -> None:
@@ -50,36 +47,35 @@ def read_outcomes(
     threshold: float | None,
 ) -> Outcomes:
     """Predictions are spelled like the labels, or are scores to compare with `threshold`."""
-    labels = clean_labels(label)
-    classes = _distinct(labels)
-    if unlabeled is not None:
-        classes = [value for value in classes if value_key(value) != value_key(unlabeled)]
+    codes, labels = clean_labels(label).factorize()
+    classes = [one for one in labels if unlabeled is None or value_key(one) != value_key(unlabeled)]
     if len(classes) > 2:
         raise ValueError(
-            f"column {label.name!r} must hold two labels, got {_listing(classes)}; if one of them "
+            f"column {label.name!r} must hold two labels, got {_listed(classes)}; if one of them "
             "marks rows with no label, name it with --unlabeled"
         )
     known = labels.isin(classes)
     if threshold is None:
-        predicted = clean_labels(prediction, classes)
-        _refuse_blanks(predicted.isna(), prediction.name, "decision")
-        others = [value for value in _distinct(predicted) if value not in classes]
+        decided, predicted = clean_labels(prediction, classes).factorize()
+        _refuse_blanks(decided < 0, prediction.name, "decision")
+        others = [value for value in predicted if value not in classes]
         if len(classes) + len(others) > 2:
             raise ValueError(
                 f"column {prediction.name!r} must hold the labels of column {label.name!r} "
-                f"({_listing(classes)}), got {_listing(others)}; for scores, give --threshold"
+                f"({_listed(classes)}), got {_listed(others)}; for scores, give --threshold"
             )
         classes += others
     # A file with no positive row is thin, not wrong: its one label is evident beside a 1.
     candidates = classes if len(classes) == 2 else list(dict.fromkeys([*classes, positive or 1]))
     chosen = positive_label(candidates, positive)
     if threshold is None:
-        decisions = (predicted == chosen).to_numpy()
+        decisions = (predicted == chosen)[decided]
     else:
         scores = _numbers(prediction, "With --threshold, every row needs a score")
         _refuse_blanks(np.isnan(scores), prediction.name, "score")
         decisions = scores > threshold
-    return Outcomes(np.where(known, labels == chosen, np.nan), decisions.astype(np.int8), chosen)
+    truth = np.append(np.where(known, labels == chosen, np.nan), np.nan)[codes]
+    return Outcomes(truth, decisions.astype(np.int8), chosen)
 
 
 def read_weights(column: pd.Series[Any]) -> np.ndarray:
@@ -91,17 +87,20 @@ def read_weights(column: pd.Series[Any]) -> np.ndarray:
 def read_groups(
     table: pd.DataFrame, names: Sequence[str], buckets: Mapping[str, Sequence[float]]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The protected columns, and the names of those that look like unbucketed measurements."""
+    """The protected columns, and a warning for each that looks like a measurement."""
     columns: dict[str, Any] = {}
-    measurements = []
+    warnings = []
     for name in names:
         column = table[name]
         if name in buckets:
-            columns[name] = _numbers(column, BUCKET_ADVICE)
+            columns[name] = _numbers(column, _BUCKET_ADVICE)
         elif column.dtype.kind in "iuf":
             columns[name] = column
             if column.nunique() > _MOST_NUMBER_CODES or (column % 1).any():
-                measurements.append(name)
+                warnings.append(
+                    f"each number in {name!r} is a group of its own; "
+                    f"cut it with --bucket {name}=EDGES"
+                )
         else:
             columns[name] = respell(column)
-    return columns, measurements
+    return columns, warnings

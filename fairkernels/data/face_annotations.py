@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from fairkernels.data.tables import find_column, read_table
+from fairkernels.data.tables import read_table
+from fairkernels.inputs.names import find_column
 
 CELEBA_ATTRIBUTES = ("Attractive", "Male", "Smiling", "Young")
 FAIRFACE_OLDER = ("50-59", "60-69", "more than 70")

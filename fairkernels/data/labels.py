@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairkernels.inputs.names import value_key
+from fairkernels.inputs.names import listed, value_key
 
 _POSITIVE = {"1", "true", "t", "yes", "y", "positive", "pos", "+"}
 _NEGATIVE = {"0", "-1", "false", "f", "no", "n", "negative", "neg", "-"}
@@ -17,52 +17,50 @@ _NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 
 def respell(column: pd.Series[Any], known: Iterable[Any] = ()) -> pd.Series[Any]:
     """Give each value one spelling: that in `known`, or else the first met. Blanks become None."""
-    spelling = {value_key(value): value for value in known}
-    codes, values = column.factorize()
-    spelled = [spelling.setdefault(value_key(value), _plain(value)) for value in values.tolist()]
-    cells = [None if value == "" else value for value in spelled]
-    return pd.Series(np.array([*cells, None], object)[codes], column.index, object, column.name)
+    return _spelled(column, {value_key(value): value for value in known})
 
 
 def clean_labels(column: pd.Series[Any], known: Iterable[Any] = ()) -> pd.Series[Any]:
     """Like `respell`, and NA, n/a or ? count as blank, and Yes/No stand for known 1/0."""
     known = list(known)
-    labels = respell(column, known)
-    synonyms: dict[str, Any] = dict.fromkeys(_NO_LABEL - set(map(value_key, known)))
+    spelling = dict.fromkeys(_NO_LABEL) | {value_key(value): value for value in known}
     positive = _evident_positive(known) if len(known) == 2 else None
     if positive is not None:
         negative = known[1 - known.index(positive)]
-        synonyms |= dict.fromkeys(_NEGATIVE, negative) | dict.fromkeys(_POSITIVE, positive)
-    codes, values = labels.factorize()
-    cells = [synonyms.get(value_key(value), value) for value in values.tolist()]
-    return pd.Series(np.array([*cells, None], object)[codes], column.index, object, column.name)
+        spelling |= dict.fromkeys(_NEGATIVE, negative) | dict.fromkeys(_POSITIVE, positive)
+    return _spelled(column, spelling)
 
 
-def positive_label(values: Iterable[Any], named: object = None, option: str = "--positive") -> Any:
+def positive_label(values: list[Any], named: object = None) -> Any:
     """Return the positive one of the distinct labels: the one `named`, or the evident one."""
-    values = list(values)
     if named is None:
         found = _evident_positive(values)
     else:
         found = next((value for value in values if value_key(value) == value_key(named)), None)
     if found is None:
-        listing = ", ".join(repr(value) for value in values[:10])
         problem = "cannot tell which label is positive" if named is None else f"no label {named!r}"
-        raise ValueError(f"{problem} among {listing}; name the positive one with {option}")
+        raise ValueError(
+            f"{problem} among {listed(values, show=repr)}; name the positive one with --positive"
+        )
     return found
 
 
-def binary_labels(
-    column: pd.Series[Any], positive: object = None, option: str = "--positive"
-) -> tuple[np.ndarray, Any]:
+def binary_labels(column: pd.Series[Any], positive: object = None) -> tuple[np.ndarray, Any]:
     """Return int64 labels (1, 0, and -1 for a blank) and the value that was read as positive."""
     codes, distinct = clean_labels(column).factorize()
     values = distinct.tolist()
     if len(values) > 2:
-        listing = ", ".join(repr(value) for value in values[:10])
-        raise ValueError(f"column {column.name!r} must hold two labels, got {listing}")
-    chosen = positive_label(values, positive, option)
+        got = listed(values, show=repr)
+        raise ValueError(f"column {column.name!r} must hold two labels, got {got}")
+    chosen = positive_label(values, positive)
     return np.array([*(value == chosen for value in values), -1], np.int64)[codes], chosen
+
+
+def _spelled(column: pd.Series[Any], spelling: dict[str, Any]) -> pd.Series[Any]:
+    codes, values = column.factorize()
+    spelled = [spelling.setdefault(value_key(value), _plain(value)) for value in values.tolist()]
+    cells = [None if value == "" else value for value in spelled]
+    return pd.Series(np.array([*cells, None], object)[codes], column.index, object, column.name)
 
 
 def _evident_positive(values: list[Any]) -> Any | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import itertools
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ import torch.distributed as dist
 from fairkernels.data.pools_arrays import ArrayShard, open_npy, open_safetensors
 from fairkernels.density.candidates import host_array
 from fairkernels.density.sharded import gather, rank_of
+from fairkernels.inputs.names import natural_key
 
 if TYPE_CHECKING:
     from fairkernels.data.pools_parquet import ParquetShard
@@ -224,9 +224,4 @@ def pool_files(source: Source) -> list[Path]:
     if not files:
         problem = f"no file ending in {suffixes}" if found or path.is_dir() else "no such file"
         raise FileNotFoundError(f"{source}: {problem}")
-    return sorted(files, key=_natural_order)
-
-
-def _natural_order(path: Path) -> tuple[list[Any], str]:
-    parts = re.split(r"([0-9]+)", str(path))
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], str(path)
+    return sorted(files, key=natural_key)

@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 
 from fairkernels.data.labels import clean_labels, respell
-from fairkernels.data.tables import find_column
 from fairkernels.data.task_order import chosen_order, natural_order, rising
 from fairkernels.data.task_stream import MAX_TASKS, Rows, Task, TaskStream, cut_into_tasks
 from fairkernels.inputs.column_kinds import CATEGORY, NUMBER, UNUSED
 from fairkernels.inputs.limits import check_limit
+from fairkernels.inputs.names import find_column, listed
 from fairkernels.inputs.table_encoder import TableEncoder
 
 MAX_CLASSES = 100
@@ -143,15 +143,14 @@ def _environments(
         elif (natural := natural_order(name, values)) is not None:
             values = natural
         else:
-            shown = ", ".join(map(str, values[:12])) + (", ..." if len(values) > 12 else "")
-            notes.append(f"{name} is taken in order of first appearance: {shown}.")
+            notes.append(f"{name} is taken in order of first appearance: {listed(values, 12)}.")
         ranks[name] = pd.Index(values, dtype=object).get_indexer(pd.Index(columns[name]))
-    listed = (ranks >= 0).all(axis=1).to_numpy()
+    wanted = (ranks >= 0).all(axis=1).to_numpy()
     found = sorted(ranks.groupby(list(ranks)).indices.items())
     environments = {
         _joined(tuple(columns.iloc[rows[0]])): np.asarray(rows)
         for _, rows in found
-        if listed[rows[0]]
+        if wanted[rows[0]]
     }
     return environments, notes
 

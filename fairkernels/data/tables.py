@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
 
 from fairkernels.data.csv_layout import CsvLayout, find_layout
 from fairkernels.data.csv_numbers import NumberText, file_decimal_mark, plain_numbers
@@ -25,7 +26,7 @@ __all__ = ["FORMULA_START", "find_column", "match_column", "read_table"]
 FORMULA_START = r"'*[=+\-@\t\r]"
 """Text that a spreadsheet would run. Our CSV files guard it with an apostrophe."""
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _BLOCK_BYTES = 1 << 23
@@ -33,30 +34,43 @@ _MAX_CSV_BYTES = 1 << 31
 _MOST_SPELLINGS = 20_000
 
 
-def read_table(path: str | os.PathLike[str], text_columns: Iterable[str] = ()) -> pd.DataFrame:
+def read_table(
+    path: str | os.PathLike[str], text_columns: Iterable[str] = (), needed: Iterable[str] = ()
+) -> pd.DataFrame:
     """Read a CSV or Parquet file.
 
     In a CSV file, a column whose cells are all numbers or blank becomes numeric, unless it is in
     `text_columns` or holds codes with leading zeros. Spellings of a repeated value that
-    differ only in case, spacing or a final period become the commonest one.
+    differ only in case, spacing or a final period become the commonest one. Of a Parquet file that
+    has all the `needed` columns, only those are read.
     """
     path = Path(path)
+    size = path.stat().st_size
     try:
         if _is_parquet(path):
-            table = pd.read_parquet(path)
-            return table.reset_index(drop=table.index.names == [None])
-        check_limit("bytes of CSV", path.stat().st_size, _MAX_CSV_BYTES, "Save it as Parquet.")
+            return _read_parquet(path, needed)
+        if not path.is_file():
+            raise ValueError("expected a file, got a folder or a pipe")
+        check_limit("bytes of CSV", size, _MAX_CSV_BYTES, "Save it as Parquet.")
         layout = find_layout(path)
         as_text = {match_column(layout.names, name) for name in text_columns}
         return _typed(_read_cells(path, layout, as_text), layout.separator, as_text)
-    except (ValueError, csv.Error) as error:
+    except (ValueError, OSError, csv.Error) as error:
         raise _explained(path, error) from error
 
 
 def _is_parquet(path: Path) -> bool:
     if path.suffix.lower() in _WORKBOOK_SUFFIXES:
         raise ValueError('this is a workbook; save the sheet as "CSV UTF-8"')
-    return path.suffix.lower() in _PARQUET_SUFFIXES
+    return path.suffix.lower() in PARQUET_SUFFIXES
+
+
+def _read_parquet(path: Path, needed: Iterable[str]) -> pd.DataFrame:
+    names = pq.ParquetDataset(path).schema.names
+    found = {match_column(names, name) for name in needed}
+    columns = [name for name in names if name in found] if found and None not in found else None
+    table = pd.read_parquet(path, columns=columns)
+    return table.reset_index(drop=table.index.names == [None])
 
 
 def _explained(path: Path, error: Exception) -> ValueError:

@@ -6,25 +6,16 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fairkernels.data.image_files import ImageFiles
+
 Rows = NDArray[np.intp]
 MAX_TASKS = 1000
-
-
-class StoredInputs(Protocol):
-    """Inputs that stay on disk until their task comes up."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def load(self) -> torch.Tensor: ...
-
-    def fingerprint(self) -> str: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +23,7 @@ class Task:
     """One batch of arrivals. Labels and groups are int64 ids into the stream's names."""
 
     name: str
-    inputs: torch.Tensor | StoredInputs
+    inputs: torch.Tensor | ImageFiles
     labels: torch.Tensor
     groups: torch.Tensor
 

@@ -11,14 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairkernels.data import acs_income
-from fairkernels.data.labels import binary_labels, respell
+from fairkernels.data.audit_table import read_groups
+from fairkernels.data.labels import binary_labels
 from fairkernels.data.table_stream import readings
-from fairkernels.data.tables import find_column
 from fairkernels.data.task_order import natural_order
 from fairkernels.fairness import IntersectionEncoder
-from fairkernels.inputs.column_kinds import BUCKET_ADVICE, to_numbers
 from fairkernels.inputs.limits import check_limit
-from fairkernels.inputs.names import value_key
+from fairkernels.inputs.names import find_column, value_key
 from fairkernels.inputs.table_encoder import TableEncoder
 from fairkernels.streamfair.part import MAX_GROUPS
 
@@ -141,12 +140,7 @@ def table_deployment(
     if table[label].isna().all():
         raise ValueError(f"{name} has no row with a value in {label!r}")
     labels, positive = binary_labels(table[label], positive)
-    protected = {
-        column: to_numbers(table[column], BUCKET_ADVICE)
-        if column in edges
-        else respell(table[column])
-        for column in group
-    }
+    protected, warnings = read_groups(table, group, edges)
     intersections = IntersectionEncoder(edges)
     groups = intersections.fit_transform(protected).numpy()
     if intersections.num_groups < 2:
@@ -168,6 +162,7 @@ def table_deployment(
     codes = [column for column in group if column not in edges and column in features]
     encoder = TableEncoder(categorical=[*categorical, *codes]).fit(features.iloc[first])
     notes = [f"The positive label is {positive}.", *readings(encoder)]
+    notes += [f"Warning: {warning}." for warning in warnings]
     return Deployment(
         name,
         features,

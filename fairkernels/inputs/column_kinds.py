@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 NUMBER, CATEGORY, ID, UNUSED = "number", "category", "id", "unused"
 DATES = "dates"
-BUCKET_ADVICE = "Correct or empty such cells, or leave out its --bucket"
 
 # In fewer rows than this, ordinary columns are often all distinct by chance.
 _ROWS_TO_JUDGE_IDS = 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d{1,2})?", re.ASCII)
 _ID_WORDS = {"id", "ids", "uuid", "guid", "identifier", "serialno", "ssn"}
 _ID_NAMES = {"key", "serial", "filename"}
 _POSITION_NAME = re.compile(r"row|rownumber|poolrow|index|idx|indexlevel\d+|unnamed:\d+|")
-_NAMES_SHOWN = 20
+_DIGITS = re.compile("([0-9]+)")
 
 
 def value_key(value: object) -> str:
@@ -73,5 +73,16 @@ def find_column(columns: Iterable[Hashable], name: Hashable, source: str = "the 
     known = [str(column) for column in columns]
     close = difflib.get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    listing = ", ".join(known[:_NAMES_SHOWN]) + (", ..." if len(known) > _NAMES_SHOWN else "")
-    raise ValueError(f"{source} has no column {name!r}.{hint} Its columns are: {listing}")
+    raise ValueError(f"{source} has no column {name!r}.{hint} Its columns are: {listed(known, 20)}")
+
+
+def natural_key(name: object) -> tuple[list[Any], str]:
+    """Return a key that sorts `part-2` before `part-10`."""
+    parts = _DIGITS.split(str(name))
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], str(name)
+
+
+def listed(values: Sequence[Any], most: int = 10, show: Callable[[Any], str] = str) -> str:
+    """Return the first values with commas between them, and a count of the others."""
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(show, values[:most])) + more

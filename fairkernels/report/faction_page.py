@@ -11,6 +11,7 @@ import torch
 from fairkernels.data.task_stream import TaskStream
 from fairkernels.experiments.faction_replay import Budget
 from fairkernels.experiments.faction_runs import Setting, results_of, summarise
+from fairkernels.inputs.names import listed
 from fairkernels.report import faction_plots
 from fairkernels.report.page import Page
 
@@ -56,11 +57,11 @@ def build_page(
         {
             "Tasks": len(stream),
             "Rows": f"{sum(map(len, stream)):,}",
-            "Groups": _listed(stream.group_names, 4),
+            "Groups": listed(stream.group_names, 4),
             "Labels": f"{budget.warm_start:,} to start, then {budget.per_task:,} a task "
             f"in batches of {min(budget.batch, budget.per_task):,}",
             "Model": MODEL_NAMES.get(model, model),
-            "Seeds": _listed(seeds, 6),
+            "Seeds": listed(seeds, 6),
         }
     )
     page.section("Results")
@@ -126,16 +127,11 @@ def _with_spread(mean: float, deviation: float, decimals: int) -> str | None:
     )
 
 
-def _listed(names: Sequence[object], most: int) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
-
-
 def _describe_stream(page: Page, stream: TaskStream) -> None:
     page.section(
         "The stream",
-        f"Classes: {_listed(stream.class_names, MOST_NAMES)}. "
-        f"Groups: {_listed(stream.group_names, MOST_NAMES)}.",
+        f"Classes: {listed(stream.class_names, MOST_NAMES)}. "
+        f"Groups: {listed(stream.group_names, MOST_NAMES)}.",
     )
     for note in stream.notes:
         page.paragraph(note)

@@ -1,54 +1,22 @@
-"""What `select` and `score` show and write."""
+"""What `select` and `score` show."""
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 from rich.table import Table
 
 from fairkernels.experiments.selection.campaign import Intake
 from fairkernels.experiments.selection.job import Job
 from fairkernels.experiments.selection.records import Records
-from fairkernels.inputs.names import match_column, name_key
-from fairkernels.report.csv_out import write_csv
+from fairkernels.inputs.names import listed, match_column, name_key
+from fairkernels.report.table_files import check_format as check_format
+from fairkernels.report.table_files import write_tables as write_tables
 from fairkernels.report.terminal import text_table
-from fairkernels.storage import atomic_write
 
 _MOST_LINES = 60
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".npy", ".safetensors", ".json", ".tsv")
-
-
-def check_format(path: Path) -> None:
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise ValueError(f"cannot write {path}: --out must be a .csv or a .parquet file")
-
-
-def write_tables(tables: Iterable[pd.DataFrame], path: Path) -> None:
-    """Write the chunks of a table as Parquet or CSV, by the file's suffix."""
-    if path.suffix.lower() not in (".parquet", ".pq"):
-        write_csv(tables, path)
-        return
-    chunks = map(_arrow, tables)
-    first = next(chunks)
-    text = [field.name for field in first.schema if not pa.types.is_primitive(field.type)]
-    with (
-        atomic_write(path) as draft,
-        pq.ParquetWriter(draft, first.schema, use_dictionary=text) as writer,
-    ):
-        for chunk in itertools.chain([first], chunks):
-            writer.write_table(chunk.cast(first.schema))
-
-
-def _arrow(table: pd.DataFrame) -> pa.Table:
-    """Text and categories become plain strings, so that all chunks have one schema."""
-    text = {name: "string" for name, kind in table.dtypes.items() if kind.kind == "O"}
-    return pa.Table.from_pandas(table.astype(text), preserve_index=False)
 
 
 def intake_line(intake: Intake) -> str:
@@ -76,8 +44,8 @@ def columns_table(job: Job) -> Table:
     elif features is not None:
         names = " ... ".join(dict.fromkeys(schema.features[:1] + schema.features[-1:]))
         rows.append((names or "(array)", "embedding", f"{features.shape[1]:,} numbers", ""))
-    listed = {name_key(name) for name in (*(row[0] for row in rows), *schema.features)}
-    others = [name for name in pool.head if name_key(name) not in listed]
+    shown = {name_key(name) for name in (*(row[0] for row in rows), *schema.features)}
+    others = [name for name in pool.head if name_key(name) not in shown]
     rows += [(name, "unused", "absent", "") for name in others[:_MOST_LINES]]
     if len(rows) > _MOST_LINES:
         # Plain number columns are the ones that hold no surprise.
@@ -113,5 +81,4 @@ def groups_table(job: Job, picks: Records) -> Table:
 
 def _tally(cells: Iterable[object]) -> str:
     counts = Counter("blank" if cell is None else cell for cell in cells)
-    shown = ", ".join(f"{value} ({count:,})" for value, count in counts.most_common(6))
-    return shown + (f" and {len(counts) - 6:,} more" if len(counts) > 6 else "")
+    return listed([f"{value} ({count:,})" for value, count in counts.most_common()], 6)

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from fairkernels.ops import build_info
 
 
@@ -45,3 +47,19 @@ def test_the_demo_shows_each_part_working_and_a_command_that_repeats_it(run):
     Path("picks.csv").unlink()
     run(re.search(r"&& fairkernels (.*)", output)[1])
     assert Path("picks.csv").read_text() == picks
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "audit first.csv --label paid --prediction job --group sex nope",
+        "audit --json --group=sex first.csv --label paid --prediction job --group age nope",
+        "streamfair first.csv --label paid --group sex nope --shuffle",
+        "streamfair --label paid --group sex,nope first.csv",
+        "faction first.csv --label paid --group sex nope --task job",
+        "select --labeled first.csv --pool pool.csv --label paid --group sex nope "
+        "--budget 1 --out o",
+    ],
+)
+def test_every_command_reads_a_list_of_columns(run, people, command):
+    assert "has no column 'nope'" in run(command, code=2)

@@ -90,7 +90,7 @@ def test_a_folktables_folder_by_year(tmp_path):
         (f"{COLUMNS} --strategy paper=-1", "mu"),
         (f"{COLUMNS} --seeds 4-1", "--seeds"),
         (f"{COLUMNS} --image-size 8", "has no use for --image-size"),
-        (f"{COLUMNS} --device abacus", "--device abacus"),
+        (f"{COLUMNS} --device abacus", "got 'abacus'"),
         (f"{COLUMNS} --warm-start 30 --model resnet18", "resnet18"),
         (COLUMNS, "warm start takes 100"),
         ("--stream stop-and-frisk", "not an NYPD"),

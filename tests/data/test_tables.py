@@ -1,10 +1,12 @@
 import gzip
+import os
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from fairkernels.data.tables import find_column, read_table
+from fairkernels.data.tables import read_table
+from fairkernels.inputs.names import find_column
 
 CLEAN = """id,age,income,city,label
 007,31,1234.5,Oslo,Yes
@@ -144,3 +146,25 @@ def test_columns_are_found_whatever_their_spelling():
         find_column(["Age", "age"], "AGE")
     with pytest.raises(ValueError, match=r"pool has no column 'incom'\. Did you mean 'income'"):
         find_column(EXPECTED, "incom", "pool")
+
+
+def test_only_the_needed_columns_of_a_parquet_file_are_read(tmp_path):
+    EXPECTED.set_index("id").to_parquet(tmp_path / "t.parquet")
+    narrow = read_table(tmp_path / "t.parquet", needed=["LABEL", "id", "age"])
+    pd.testing.assert_frame_equal(narrow, EXPECTED[["id", "age", "label"]])
+    assert list(read_table(tmp_path / "t.parquet", needed=["age", "absent"])) == list(EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "message"),
+    [
+        ("t.csv", os.mkfifo, "t.csv: expected a file"),
+        ("t.csv", os.mkdir, "t.csv: expected a file"),
+        ("t.csv.gz", lambda path: path.write_text(CLEAN), "t.csv.gz: "),
+        ("t.parquet", lambda path: None, "No such file.*t.parquet"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, name, make, message):
+    make(tmp_path / name)
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        read_table(tmp_path / name)

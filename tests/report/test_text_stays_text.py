@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from fairkernels.data.tables import read_table
-from fairkernels.report.csv_out import write_csv
+from fairkernels.report.table_files import check_format, write_csv
 from fairkernels.report.terminal import text_table
 
 AWKWARD = ["=1+1", "+cmd", "-x", "@SUM(A1)", "'=quoted", "007", 'a,"b"', "two\nlines", "é;漢"]
@@ -41,3 +41,9 @@ def test_markup_and_escape_sequences_are_shown_as_typed():
         console.print(text_table(["[/b]"], [["[red]x[/red] :smile:"], ["\x1b[2J\u202e"]], "[i]t"))
     for shown in ("[/b]", "[red]x[/red] :smile:", r"\x1b[2J\u202e", "[i]t"):
         assert shown in capture.get()
+
+
+@pytest.mark.parametrize("name", ["out.csv.gz", "out.feather", "out.zip"])
+def test_a_name_that_promises_another_format_is_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="must be a"):
+        check_format(tmp_path / name)

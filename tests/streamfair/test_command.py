@@ -138,3 +138,9 @@ def test_california_is_repaired_within_the_budget(data_dir):
     assert repaired.updates <= 8
     with pytest.raises(ValueError, match="two years"):
         acs_by_year(late, "CA")
+
+
+def test_a_float32_that_equals_an_edge_is_in_the_bucket_that_starts_there(loans):
+    table = loans.assign(ratio=np.resize(np.float32([0.6, 0.7]), len(loans)))
+    deployment = table_deployment(table, "repaid", [], buckets={"ratio": [0.7]})
+    assert deployment.group_names == ["ratio<0.7", "ratio>=0.7"]

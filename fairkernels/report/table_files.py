@@ -1,19 +1,49 @@
-"""Writing CSV files in which users' text stays text, atomically."""
+"""Writing tables atomically, as Parquet or as CSV in which users' text stays text."""
 
 from __future__ import annotations
 
 import codecs
+import itertools
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
 
-from fairkernels.data.tables import FORMULA_START
+from fairkernels.data.tables import FORMULA_START, PARQUET_SUFFIXES
 from fairkernels.storage import atomic_write
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in ("", ".csv", ".txt", *PARQUET_SUFFIXES):
+        raise ValueError(f"cannot write {path}: --out must be a .csv or a .parquet file")
+
+
+def write_tables(tables: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write the chunks of a table as Parquet or CSV, by the file's suffix."""
+    if path.suffix.lower() not in PARQUET_SUFFIXES:
+        write_csv(tables, path)
+        return
+    chunks = map(_arrow, tables)
+    first = next(chunks)
+    text = [field.name for field in first.schema if not pa.types.is_primitive(field.type)]
+    with (
+        atomic_write(path) as draft,
+        pq.ParquetWriter(draft, first.schema, use_dictionary=text) as writer,
+    ):
+        for chunk in itertools.chain([first], chunks):
+            writer.write_table(chunk.cast(first.schema))
+
+
+def _arrow(table: pd.DataFrame) -> pa.Table:
+    """Text and categories become plain strings, so that all chunks have one schema."""
+    text = {name: "string" for name, kind in table.dtypes.items() if kind.kind == "O"}
+    return pa.Table.from_pandas(table.astype(text), preserve_index=False)
 
 
 def write_csv(tables: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
