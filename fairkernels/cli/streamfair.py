@@ -123,6 +123,8 @@ def streamfair(
     show_table(list(summary.columns), summary.itertuples(index=False), measures.SUMMARY_NOTE)
     if totals["gap"].isna().any():
         warn(f"no rate has {min_count} rows in the later half of the stream; lower --min-count")
+    elif totals["mean_gap"].isna().any():
+        warn(f"no rate has {min_count} rows in any window, so no gap is drawn; use fewer --chunks")
     for run in runs:
         if run.alarms and not any(alarm.trained for alarm in run.alarms):
             warn(f"{run.method} raised an alarm but never trained: {run.alarms[-1].reason}")

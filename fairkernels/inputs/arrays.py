@@ -8,6 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+# torch warns of read-only memory once a process. We only read, and a filter a call is slow.
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    torch.from_numpy(np.frombuffer(b"0", np.uint8))
+
 
 def as_tensor(values: Any, name: str) -> Tensor:
     """`values` as a tensor of its own dtype. Missing values become NaN."""
@@ -26,11 +31,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
         raise TypeError(f"{name}: expected numbers, got dtype {array.dtype}")
     if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    if array.flags.writeable:
-        return torch.from_numpy(array)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch warns of read-only memory, which we only read
-        return torch.from_numpy(array)
+    return torch.from_numpy(array)
 
 
 def as_matrix(values: Any, name: str, columns: int | None = None) -> Tensor:
