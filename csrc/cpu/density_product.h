@@ -18,24 +18,18 @@ constexpr int kWidth = 4;  // 32 registers
 constexpr int kWidth = kVectorBytes == 64 ? 4 : 2;
 #endif
 
-// An arithmetic for the kernel: one column to a word.
 template <class T>
-struct FloatProduct {
-  using Word = T;
-  using Real = T;
-  static constexpr int kColumnsPerWord = 1;
-
-  const T* factor;
-  int64_t stride;
-
-  FK_INLINE const T* row(int64_t index) const { return factor + index * stride; }
-  template <int Width>
-  FK_INLINE static void accumulate(Vec<T> (&sums)[Width], Vec<T> f, const Vec<T> (&x)[Width]) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Width; ++v) sums[v] = mul_add(f, x[v], sums[v]);
-  }
-  FK_INLINE Vec<T> finish(Vec<T> sum, int64_t) const { return sum; }
+struct Factor {
+  const T* entries;
+  int64_t rows, dims;  // dims is at least 1
+  bool triangular;
 };
+
+template <class V, int Width>
+FK_INLINE void accumulate(V (&sums)[Width], ScalarOf<V> f, const V (&x)[Width]) {
+#pragma GCC unroll 4
+  for (int v = 0; v < Width; ++v) sums[v] = mul_add(splat<V>(f), x[v], sums[v]);
+}
 
 // Asks for the next tile's rows a few cache lines at a time, while this one is being multiplied.
 struct Prefetcher {
@@ -49,117 +43,92 @@ struct Prefetcher {
   }
 };
 
-// `read(word, columns)` fetches one word of the strip, once for each word that the panel needs.
+// `read(column, x)` fetches one column of the strip, once for each column that the panel needs.
 // With Pull, the panel's share of F'F x is also added to `pull`, while F is still in cache.
-template <int Rows, int Width, bool Pull = false, class Product, class Read>
-FK_INLINE void add_panel(const Product& product, int64_t first, bool triangular, int64_t words,
-                         const Read& read, Vec<typename Product::Real>* total,
-                         Vec<typename Product::Real>* pull = nullptr) {
-  using Word = typename Product::Word;
-  using V = Vec<Word>;
-  const Word* rows[Rows];
+template <int Rows, int Width, bool Pull = false, class T, class Read>
+FK_INLINE void add_panel(const Factor<T>& factor, int64_t first, const Read& read, Vec<T>* total,
+                         Vec<T>* pull = nullptr) {
+  using V = Vec<T>;
+  const T* rows[Rows];
 #pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) rows[r] = product.row(first + r);
-  V sums[Rows][Width] = {};
-  const auto step = [&](int64_t word, int from_row) __attribute__((always_inline)) {
-    V columns[Width];
-    read(word, columns);
+  for (int r = 0; r < Rows; ++r) rows[r] = factor.entries + (first + r) * factor.dims;
+  const int64_t full_columns = factor.triangular ? first + 1 : factor.dims;
+  if (full_columns < 1) __builtin_unreachable();
+  // Calls visit(column, its first row), and never above the diagonal, where anything may lie.
+  const auto each_column = [&](const auto& visit) __attribute__((always_inline)) {
+#pragma GCC unroll 2
+    for (int64_t column = 0; column < full_columns; ++column) visit(column, 0);
 #pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) {
-      if (r >= from_row) Product::accumulate(sums[r], splat<V>(rows[r][word]), columns);
+    for (int r = 1; r < Rows; ++r) {
+      if (factor.triangular) visit(first + r, r);
     }
   };
 
-  // Packed words hold zeros above the diagonal. A caller's factor may hold anything there.
-  constexpr bool packed = Product::kColumnsPerWord > 1;
-  if (triangular) words = packed ? ceil_div(first + Rows, Product::kColumnsPerWord) : first + 1;
-  if (words < 1) __builtin_unreachable();
-  if constexpr (packed) {  // unrolled, it would spill
-    for (int64_t word = 0; word < words; ++word) step(word, 0);
-  } else {
-#pragma GCC unroll 2
-    for (int64_t word = 0; word < words; ++word) step(word, 0);
-  }
-  if (triangular && !packed) {
+  V sums[Rows][Width] = {};
+  each_column([&](int64_t column, int from_row) __attribute__((always_inline)) {
+    V x[Width];
+    read(column, x);
 #pragma GCC unroll 6
-    for (int r = 1; r < Rows; ++r) step(first + r, r);
-  }
+    for (int r = 0; r < Rows; ++r) {
+      if (r >= from_row) accumulate(sums[r], rows[r][column], x);
+    }
+  });
 
 #pragma GCC unroll 4
   for (int v = 0; v < Width; ++v) {
-    auto squares = product.finish(sums[0][v], first);
-    squares *= squares;
+    V squares = sums[0][v] * sums[0][v];
 #pragma GCC unroll 6
-    for (int r = 1; r < Rows; ++r) {
-      const auto whitened = product.finish(sums[r][v], first + r);
-      squares = mul_add(whitened, whitened, squares);
-    }
+    for (int r = 1; r < Rows; ++r) squares = mul_add(sums[r][v], sums[r][v], squares);
     total[v] += squares;
   }
 
   if constexpr (Pull) {
-    const auto spread = [&](int64_t word, int from_row) __attribute__((always_inline)) {
-      V columns[Width];
+    each_column([&](int64_t column, int from_row) __attribute__((always_inline)) {
+      V pulled[Width];
 #pragma GCC unroll 4
-      for (int v = 0; v < Width; ++v) columns[v] = pull[word * Width + v];
+      for (int v = 0; v < Width; ++v) pulled[v] = pull[column * Width + v];
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) {
-        if (r >= from_row) Product::accumulate(columns, splat<V>(rows[r][word]), sums[r]);
+        if (r >= from_row) accumulate(pulled, rows[r][column], sums[r]);
       }
 #pragma GCC unroll 4
-      for (int v = 0; v < Width; ++v) pull[word * Width + v] = columns[v];
-    };
-    for (int64_t word = 0; word < words; ++word) spread(word, 0);
-#pragma GCC unroll 6
-    for (int r = 1; r < Rows; ++r) {
-      if (triangular) spread(first + r, r);
-    }
+      for (int v = 0; v < Width; ++v) pull[column * Width + v] = pulled[v];
+    });
   }
 }
 
-struct ProductShape {
-  int64_t factor_rows;
-  bool triangular;
-  int64_t words;  // in a row of x; at least 1
-  int64_t strips;
-};
-
-template <int Rows, int Width, bool Pull, class Product>
-[[gnu::noinline]] void add_panels(Product product, int64_t first, int64_t last, ProductShape shape,
-                                  const Vec<typename Product::Word>* x,
-                                  Vec<typename Product::Real>* totals, Prefetcher& ahead,
-                                  Vec<typename Product::Real>* pull) {
+template <int Rows, int Width, bool Pull, class T>
+[[gnu::noinline]] void add_panels(Factor<T> factor, int64_t first, int64_t last, int64_t strips,
+                                  const Vec<T>* x, Vec<T>* totals, Prefetcher& ahead,
+                                  Vec<T>* pull) {
   constexpr int64_t kBlockRows = kBlockPanels * Rows;
   for (; first < last; first += kBlockRows) {
     const int64_t end = smaller(last, first + kBlockRows);
-    for (int64_t strip = 0; strip < shape.strips; ++strip) {
-      const int64_t start = strip * shape.words * Width;
-      const auto read = [from = x + start](int64_t word, auto& columns) {
+    for (int64_t strip = 0; strip < strips; ++strip) {
+      const int64_t start = strip * factor.dims * Width;
+      const auto read = [from = x + start](int64_t column, auto& to) {
 #pragma GCC unroll 4
-        for (int v = 0; v < Width; ++v) columns[v] = from[word * Width + v];
+        for (int v = 0; v < Width; ++v) to[v] = from[column * Width + v];
       };
       ahead.step();
       for (int64_t row = first; row < end; row += Rows) {
-        add_panel<Rows, Width, Pull>(product, row, shape.triangular, shape.words, read,
-                                     totals + strip * Width, Pull ? pull + start : nullptr);
+        add_panel<Rows, Width, Pull>(factor, row, read, totals + strip * Width,
+                                     Pull ? pull + start : nullptr);
       }
     }
   }
 }
 
 // totals += |F x|^2. The odd rows go first, where a triangle's are shortest.
-template <int Width, bool Pull = false, class Product>
-FK_INLINE void add_squared_norms(const Product& product, const ProductShape& shape,
-                                 const Vec<typename Product::Word>* x,
-                                 Vec<typename Product::Real>* totals, Prefetcher& ahead,
-                                 Vec<typename Product::Real>* pull = nullptr) {
-  const int64_t odd = shape.factor_rows % kPanel;
-  constexpr decltype(&add_panels<1, Width, Pull, Product>) short_panels[] = {
-      add_panels<1, Width, Pull, Product>, add_panels<2, Width, Pull, Product>,
-      add_panels<3, Width, Pull, Product>, add_panels<4, Width, Pull, Product>,
-      add_panels<5, Width, Pull, Product>};
-  if (odd) short_panels[odd - 1](product, 0, odd, shape, x, totals, ahead, pull);
-  add_panels<kPanel, Width, Pull>(product, odd, shape.factor_rows, shape, x, totals, ahead, pull);
+template <int Width, bool Pull = false, class T>
+FK_INLINE void add_squared_norms(const Factor<T>& factor, int64_t strips, const Vec<T>* x,
+                                 Vec<T>* totals, Prefetcher& ahead, Vec<T>* pull = nullptr) {
+  const int64_t odd = factor.rows % kPanel;
+  constexpr decltype(&add_panels<1, Width, Pull, T>) short_panels[] = {
+      add_panels<1, Width, Pull, T>, add_panels<2, Width, Pull, T>, add_panels<3, Width, Pull, T>,
+      add_panels<4, Width, Pull, T>, add_panels<5, Width, Pull, T>};
+  if (odd) short_panels[odd - 1](factor, 0, odd, strips, x, totals, ahead, pull);
+  add_panels<kPanel, Width, Pull>(factor, odd, factor.rows, strips, x, totals, ahead, pull);
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ class Schedule {
     workers_ = int(smaller<double>(threads.count, 1 + work(all) / kWorkPerThread));
     by_cells_ = all < 2 * workers_ && all <= most_strips && workers_ > 1 && p.cells() > 1;
     strips_ = by_cells_ ? all : smaller(smaller(cached(), most_strips), ceil_div(all, workers_));
+    if (int16_.any() && !by_cells_) strips_ = smaller<int64_t>(strips_, kGroup);  // whole groups
   }
 
   bool by_cells() const { return by_cells_; }
@@ -26,20 +27,25 @@ class Schedule {
   // Each thread calls start() once, then what that returns as body(tile, first row, row count).
   template <class Start>
   void for_tiles(const Start& start) const {
-    const int64_t tile_rows = strips_ * RowTile::kStripRows;
-    const int64_t tiles = ceil_div(p_.rows, tile_rows);
+    // Tiles of nearly equal size, and as many for each thread, so that all finish together.
+    const int64_t all = ceil_div(p_.rows, RowTile::kStripRows);
+    const int64_t tiles =
+        by_cells_ ? 1 : smaller(all, ceil_div(all, strips_ * workers_) * workers_);
     const int64_t batch = larger<int64_t>(1, smaller<int64_t>(64, tiles / (32 * workers_)));
+    const int64_t size = all / tiles, longer = all % tiles;
+    const auto first_row = [=, rows = p_.rows](int64_t index) {
+      return smaller(rows, (index * size + smaller(index, longer)) * RowTile::kStripRows);
+    };
     Tickets tickets;
     threads_.run(int(smaller<int64_t>(workers_, tiles)), [&](int) {
       RowTile tile(p_, int16_, strips_);
       const auto body = start();
-      for (int64_t first; (first = tickets.take() * batch * tile_rows) < p_.rows;) {
-        const int64_t last = smaller(p_.rows, first + batch * tile_rows);
-        for (; first < last; first += tile_rows) {
-          const int64_t count = smaller(tile_rows, last - first);
-          tile.load(first, count);
-          tile.prefetch(first + count, smaller(tile_rows, last - first - count));
-          body(tile, first, count);
+      for (int64_t index; (index = tickets.take() * batch) < tiles;) {
+        for (const int64_t last = smaller(tiles, index + batch); index < last; ++index) {
+          const int64_t first = first_row(index), next = first_row(index + 1);
+          tile.load(first, next - first);
+          tile.prefetch(next, first_row(smaller(index + 2, last)) - next);
+          body(tile, first, next - first);
         }
       }
     });

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/density.h"
-#include "cpu/density_int16.h"
 #include "cpu/density_product.h"
 #include "cpu/density_strip.h"
+#include "cpu/int16_rows.h"
 
 namespace fk::cpu {
 namespace {
@@ -22,12 +22,12 @@ class Tile {
       : p_(p),
         int16_(int16),
         strip_size_(p.dims * Width),
-        memory_(2 * strips * strip_size_ + strip_size_ + 2 * ceil_div(p.dims, kLanes<T>)),
+        memory_(2 * strips * strip_size_ + 2 * ceil_div(p.dims, kLanes<T>)),
         rows_(memory_.data()),
         centred_(rows_ + strips * strip_size_),
-        spare_strip_(centred_ + strips * strip_size_),
-        mean_high_(reinterpret_cast<T*>(spare_strip_ + strip_size_)),
-        mean_low_(mean_high_ + p.dims) {}
+        mean_high_(reinterpret_cast<T*>(centred_ + strips * strip_size_)),
+        mean_low_(mean_high_ + p.dims),
+        rounded_(p.dims, int16.any() ? strips * Width : 0) {}
 
   void load(int64_t first, int64_t count) {
     strips_ = ceil_div(count, kStripRows);
@@ -59,24 +59,24 @@ class Tile {
   V poison(int64_t vector) const { return poison_[vector]; }
 
   void log_densities(int64_t cell, V* out) {
-    measure(cell, out, [&](ProductShape shape, const T* diagonal, V* diagonal_terms) {
-      if (int16_norms(cell, shape, diagonal, diagonal_terms, out)) return;
-      if (shape.triangular && p_.dims >= kPanel) {
-        centre_in_last_panel(product(cell), out);
-        shape.factor_rows -= kPanel;
+    measure(cell, out, [&](Factor<T> factor, const T* diagonal, V* diagonal_terms) {
+      if (int16_norms(cell, diagonal, diagonal_terms, out)) return;
+      if (factor.triangular && p_.dims >= kPanel) {
+        centre_in_last_panel(factor, out);
+        factor.rows -= kPanel;
       } else {
         centre_all(diagonal, diagonal_terms);
       }
-      add_squared_norms<Width>(product(cell), shape, centred_, out, ahead_);
+      add_squared_norms<Width>(factor, strips_, centred_, out, ahead_);
     });
   }
 
   // The log-densities, and in `pulls` the inverse covariance times each centred row, as strips.
   void pull(int64_t cell, V* pulls, V* out) {
-    measure(cell, out, [&](ProductShape shape, const T* diagonal, V* diagonal_terms) {
+    measure(cell, out, [&](Factor<T> factor, const T* diagonal, V* diagonal_terms) {
       centre_all(diagonal, diagonal_terms);
       for (int64_t i = 0; i < strips_ * strip_size_; ++i) pulls[i] = V{};
-      add_squared_norms<Width, true>(product(cell), shape, centred_, out, ahead_, pulls);
+      add_squared_norms<Width, true>(factor, strips_, centred_, out, ahead_, pulls);
       for (int64_t at = 0; diagonal && at < strips_ * strip_size_; at += strip_size_) {
         for (int64_t i = 0; i < strip_size_; ++i) {
           pulls[at + i] = mul_add(splat<V>(diagonal[i / Width]), centred_[at + i], -pulls[at + i]);
@@ -100,16 +100,13 @@ class Tile {
     V diagonal_terms[kMaxVectors];
     split_mean(cell);
     for (int64_t v = 0; v < vectors(); ++v) out[v] = V{};
-    add_norms({triangular ? p_.dims : rank, triangular, p_.dims, strips_}, diagonal,
+    const T* entries = static_cast<const T*>(p_.factors) + cell * p_.factor_rows * p_.dims;
+    add_norms({entries, triangular ? p_.dims : rank, p_.dims, triangular}, diagonal,
               diagonal_terms);
     for (int64_t v = 0; v < vectors(); ++v) {
       const V distance = triangular ? out[v] : diagonal_terms[v] - out[v];
       out[v] = mul_add(distance, splat<V>(-0.5), log_norm + poison_[v]);
     }
-  }
-
-  FloatProduct<T> product(int64_t cell) const {
-    return {static_cast<const T*>(p_.factors) + cell * p_.factor_rows * p_.dims, p_.dims};
   }
 
   // What rounding a float64 mean to T drops is subtracted in a second step.
@@ -148,7 +145,7 @@ class Tile {
   }
 
   // A triangle's last panel reads every column, so it centres them on the way at no extra cost.
-  [[gnu::noinline]] void centre_in_last_panel(FloatProduct<T> product, V* out) const {
+  [[gnu::noinline]] void centre_in_last_panel(Factor<T> factor, V* out) const {
     const T* high = mean_high_;
     const T* low = mean_low_;
     const int64_t dims = p_.dims;
@@ -162,7 +159,7 @@ class Tile {
           centred[j * Width + v] = columns[v] = x[j * Width + v] - first - second;
         }
       };
-      add_panel<kPanel, Width>(product, dims - kPanel, true, dims, read, out + strip * Width);
+      add_panel<kPanel, Width>(factor, dims - kPanel, read, out + strip * Width);
     }
   }
 
@@ -173,25 +170,17 @@ class Tile {
   }
 
   // False if this cell has no 16-bit factor.
-  bool int16_norms(int64_t cell, ProductShape shape, const T* diagonal, V* diagonal_terms, V* out) {
+  bool int16_norms(int64_t cell, const T* diagonal, V* diagonal_terms, V* out) {
     if constexpr (kHasInt16 && sizeof(T) == 4) {
       const Int16Factor* factor = int16_.find(cell);
       if (!factor) return false;
-      shape.words = ceil_div(p_.dims, 2);
-      auto* pairs = reinterpret_cast<Vec<int32_t>*>(centred_);
-      V units[kMaxVectors];
       for (int64_t strip = 0; strip < strips_; ++strip) {
-        centre(strip, diagonal, spare_strip_, diagonal_terms + strip * Width);
-        round_strip<Width>(spare_strip_, p_.dims, factor->column_scales,
-                           pairs + strip * shape.words * Width, units + strip * Width);
+        if (diagonal) centre(strip, diagonal, centred_, diagonal_terms + strip * Width);
+        const auto centred = [x = rows_ + strip * strip_size_, high = mean_high_, low = mean_low_](
+                                 int64_t j, int v) { return x[j * Width + v] - high[j] - low[j]; };
+        rounded_.round<Width>(centred, factor->column_scales, strip * Width, centred_);
       }
-      if (kVectorBytes == 64 && has_avx512_vnni()) {
-        add_squared_norms<Width>(Int16Product<kVectorBytes == 64>{*factor}, shape, pairs, out,
-                                 ahead_);
-      } else {
-        add_squared_norms<Width>(Int16Product<false>{*factor}, shape, pairs, out, ahead_);
-      }
-      for (int64_t v = 0; v < vectors(); ++v) out[v] = out[v] * units[v] * units[v];
+      rounded_.squared_norms(*factor, vectors(), out, ahead_);
       return true;
     }
     return false;
@@ -203,9 +192,9 @@ class Tile {
   const Scratch<V> memory_;
   V* const rows_;
   V* const centred_;
-  V* const spare_strip_;
   T* const mean_high_;
   T* const mean_low_;
+  const Int16Rows rounded_;
   int64_t strips_ = 0;
   Prefetcher ahead_;
   V poison_[kMaxVectors];

@@ -169,6 +169,7 @@ int main() {
       check_density<double>(rows, d, rows % 3 == 0, false);
     }
   }
+  check_density<float>(50, 790, false, true);  // several chunks of 16-bit steps
   for (int64_t rows : {1, 17, 1025, 70001}) {
     for (int32_t groups : {1, 72, 30011}) {
       check_rates<float>(rows, groups, false);

@@ -135,6 +135,24 @@ def test_both_precisions_keep_their_contracts(device, dims, ranks, magnitude):
     assert_within(fast[:, 1, 1], exact[:, 1, 1], CONTRACT * scale[:, 1, 1])
 
 
+@pytest.mark.parametrize("dims", [64, 65, 66, 67, 385, 773])
+def test_fast_precision_does_not_overflow(device, dims):
+    """Every spike of a row meets every spike of the factor, and equal entries meet each other."""
+    spikes, ones = torch.eye(dims), torch.ones(dims, dims)
+    signs = make_rows(dims, dims).sign()
+    factors = torch.stack([spikes, -spikes, ones.tril() / dims, signs.tril() / dims])[None]
+    cells = ops.Cells(torch.zeros(1, 4, dims), factors, torch.zeros(1, 4), torch.zeros(1, 4))
+    features = 1e3 * torch.cat([spikes[-70:], -spikes[:70], ones[:1], signs[-3:]])
+    exact, scale = exact_and_scale(features, cells)
+    fast = ops.gaussian_log_density(features.to(device), on(device, with_fast(cells)))
+    assert_within(fast, exact, FAST_CONTRACT * scale)
+
+
+def test_fast_precision_gives_no_density_where_float32_gives_none():
+    cells, _ = make_cells(64)
+    assert (ops.gaussian_log_density(make_rows(3, 64) * 1e25, with_fast(cells)) == -torch.inf).all()
+
+
 def test_fast_precision_does_not_mind_column_scales(device):
     cells, _ = make_cells(96)
     scales = torch.logspace(-6, 6, 96)

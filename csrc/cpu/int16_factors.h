@@ -1,0 +1,231 @@
+// The fast precision's factors: 16-bit integers, in the order in which the product reads them.
+//
+// Columns are equalised by the factor's column norms, and each row is scaled to kFactorLength.
+// A step is four columns, in two 32-bit words. A panel is a few rows, stored step by step.
+#pragma once
+
+#include "common/density.h"
+#include "cpu/dispatch.h"
+#include "cpu/simd.h"
+
+namespace fk::cpu {
+namespace {
+
+#ifdef __x86_64__
+constexpr bool kHasInt16 = true;
+#else
+constexpr bool kHasInt16 = false;
+#endif
+
+// A centred row is scaled so that it is at most kRowLength long, and no step of it is longer than
+// kStepLength. Its product with a factor's row then fits 32 bits, and a sum of two entries fits 16.
+constexpr float kFactorLength = 24570, kRowLength = 65000, kStepLength = 8190;
+// Below this many dimensions or factor rows, rounding the rows costs more than it saves.
+constexpr int64_t kMinInt16Dims = 64, kMinInt16Rank = 24;
+
+// A panel meets a group of vectors a chunk of steps at a time, so that they stay in the L1 cache.
+constexpr int kInt16Panel = kVectorBytes == 64 ? 6 : 3, kGroup = 3;
+constexpr int64_t kChunkSteps = (18 << 10) / (2 * kGroup * kVectorBytes);
+
+inline bool uses_vnni() { return kVectorBytes == 64 && has_avx512_vnni(); }
+
+struct Int16Panel {
+  int32_t steps;
+  float units[kInt16Panel];         // what an integer 1 stands for in each row
+  uint32_t own_terms[kInt16Panel];  // Winograd's f0 f1
+};
+
+struct Int16Factor {
+  int64_t rows, dims;  // no rows: the cell runs in float32
+  bool triangular;
+  uint32_t* words;
+  float* column_scales;
+  Int16Panel* panels;
+
+  int64_t panel_count() const { return ceil_div(rows, kInt16Panel); }
+  // The first panel is padded with rows of zeros, because a triangle's are shortest there.
+  int64_t padding() const { return panel_count() * kInt16Panel - rows; }
+  int64_t length(int64_t row) const { return row < 0 ? 0 : triangular ? row + 1 : dims; }
+  int64_t steps(int64_t panel) const {
+    return ceil_div(length((panel + 1) * kInt16Panel - padding() - 1), 4);
+  }
+  int64_t first_panel_with(int64_t step) const {
+    return triangular ? (4 * step + padding()) / kInt16Panel : 0;
+  }
+  int64_t words_before(int64_t step) const {
+    int64_t total = 0;
+    for (int64_t panel = 0; panel < panel_count(); ++panel) total += smaller(steps(panel), step);
+    return total * 2 * kInt16Panel;
+  }
+  int64_t word_count() const { return words_before(dims); }
+};
+
+class FactorPacker {
+ public:
+  explicit FactorPacker(int64_t dims)
+      : dims_(dims),
+        inverses_(dims),
+        row_(dims + 3),
+        previous_(dims + 3),
+        chunk_ends_(ceil_div(dims, 4 * kChunkSteps)) {}
+
+  void pack(const float* factor, const Int16Factor& packed) const {
+    measure_columns(factor, packed);
+    for (int64_t step = 0; 4 * step < dims_; step += kChunkSteps) {
+      chunk_ends_[step / kChunkSteps] = packed.words + packed.words_before(step);
+    }
+    const bool winograd = !uses_vnni();
+    for (int64_t index = 0; index < packed.panel_count(); ++index) {
+      Int16Panel& panel = packed.panels[index];
+      const int64_t steps = panel.steps = int32_t(packed.steps(index));
+      memset(previous_.data(), 0, 4 * steps * sizeof(int16_t));
+      for (int r = 0; r < kInt16Panel; ++r) {
+        const int64_t i = index * kInt16Panel + r - packed.padding();
+        panel.units[r] = round_row(factor + larger<int64_t>(i, 0) * dims_, packed.length(i), steps);
+        if (winograd) panel.own_terms[r] = to_winograd(steps);
+        append_row(r, steps);
+      }
+    }
+  }
+
+ private:
+  // Rows are too short for the hardware to see the next one coming.
+  void prefetch_below(const float* entry) const {
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(entry) + 2 * dims_ * sizeof(float)));
+  }
+
+  void measure_columns(const float* factor, const Int16Factor& packed) const {
+    using V = Vec<float>;
+    float* __restrict norms = packed.column_scales;
+    for (int64_t j = 0; j < dims_; ++j) norms[j] = 0;
+    for (int64_t i = 0; i < packed.rows; ++i) {
+      const float* row = factor + i * dims_;
+      int64_t j = 0, length = packed.length(i);
+      for (; j + kLanes<float> <= length; j += kLanes<float>) {
+        prefetch_below(row + j);
+        store(norms + j, mul_add(load<V>(row + j), load<V>(row + j), load<V>(norms + j)));
+      }
+      for (; j < length; ++j) norms[j] += row[j] * row[j];
+    }
+    for (int64_t j = 0; j < dims_; ++j) {
+      norms[j] = __builtin_sqrtf(norms[j]);
+      inverses_[j] = norms[j] > 0 ? 1 / norms[j] : 0;
+    }
+  }
+
+  // Fills row_, and returns what an integer 1 stands for.
+  float round_row(const float* __restrict row, int64_t length, int64_t steps) const {
+    using V = Vec<float>;
+    const float* __restrict inverses = inverses_.data();
+    V squares{};
+    int64_t j = 0;
+    for (; j + kLanes<float> <= length; j += kLanes<float>) {
+      prefetch_below(row + j);
+      const V equalised = load<V>(row + j) * load<V>(inverses + j);
+      squares += equalised * equalised;
+    }
+    float squared = 0;
+    for (; j < length; ++j) squared += (row[j] * inverses[j]) * (row[j] * inverses[j]);
+    for (int lane = 0; lane < kLanes<float>; ++lane) squared += squares[lane];
+    const float unit = __builtin_sqrtf(squared) / kFactorLength;
+    const float scale = squared > 0x1p-120f ? 1 / unit : 0;
+    int16_t* __restrict out = row_.data();
+    for (j = 0; j < length; ++j) {
+      const float rounded = row[j] * inverses[j] * scale + FloatFormat<float>::kRounder;
+      out[j] = int16_t(bit_cast<uint32_t>(rounded));
+    }
+    for (; j < 4 * steps; ++j) out[j] = 0;
+    return unit;
+  }
+
+  // Leaves in row_ its difference from the row before, and returns its own term.
+  uint32_t to_winograd(int64_t steps) const {
+    int16_t* __restrict row = row_.data();
+    int16_t* __restrict previous = previous_.data();
+    uint32_t own_term = 0;
+    for (int64_t j = 0; j < 4 * steps; j += 4) {
+      own_term += uint32_t(row[j] * row[j + 2]) + uint32_t(row[j + 1] * row[j + 3]);
+    }
+    for (int64_t j = 0; j < 4 * steps; ++j) {
+      const int16_t value = row[j];
+      row[j] = int16_t(value - previous[j]);
+      previous[j] = value;
+    }
+    return own_term;
+  }
+
+  void append_row(int r, int64_t steps) const {
+    const int16_t* row = row_.data();
+    for (int64_t step = 0; step < steps;) {
+      uint32_t*& chunk_end = chunk_ends_[step / kChunkSteps];
+      uint32_t* to = chunk_end;
+      for (const int64_t last = smaller(steps, step + kChunkSteps); step < last; ++step) {
+        memcpy(to + 2 * r, row + 4 * step, 2 * sizeof(uint32_t));
+        to += 2 * kInt16Panel;
+      }
+      if (r == kInt16Panel - 1) chunk_end = to;
+    }
+  }
+
+  const int64_t dims_;
+  const Scratch<float> inverses_;
+  const Scratch<int16_t> row_, previous_;
+  const Scratch<uint32_t*> chunk_ends_;
+};
+
+// The 16-bit factors of all cells that may use them, for the length of one call.
+class Int16Factors {
+ public:
+  Int16Factors(const DensityParams& p, const Threads& threads)
+      : size_(total_words(p)),
+        cells_(size_ ? p.cells() : 0),
+        words_(size_),
+        column_scales_(size_ ? p.cells() * p.dims : 0),
+        panels_(size_ ? p.cells() * ceil_div(p.factor_rows, kInt16Panel) : 0) {
+    if (!size_) return;
+    uint32_t* words = words_.data();
+    for (int64_t cell = 0; cell < p.cells(); ++cell) {
+      Int16Factor& factor = cells_[cell] = shape(p, cell);
+      factor.words = words;
+      factor.column_scales = &column_scales_[cell * p.dims];
+      factor.panels = &panels_[cell * ceil_div(p.factor_rows, kInt16Panel)];
+      words += factor.word_count();
+    }
+    Tickets tickets;
+    const int64_t workers = smaller(p.cells(), size_ / 25'000);
+    threads.run(int(smaller<int64_t>(threads.count, workers)), [&](int) {
+      const FactorPacker packer(p.dims);
+      const float* factors = static_cast<const float*>(p.factors);
+      for (int64_t cell; (cell = tickets.take()) < p.cells();) {
+        if (find(cell)) packer.pack(factors + cell * p.factor_rows * p.dims, cells_[cell]);
+      }
+    });
+  }
+
+  bool any() const { return size_; }
+  const Int16Factor* find(int64_t cell) const {
+    return size_ && cells_[cell].rows ? &cells_[cell] : nullptr;
+  }
+
+ private:
+  static Int16Factor shape(const DensityParams& p, int64_t cell) {
+    const bool triangular = p.rank(cell) == kTriangular;
+    const int64_t rows = triangular ? p.dims : p.rank(cell);
+    return {p.fast[cell] && rows >= kMinInt16Rank ? rows : 0, p.dims, triangular, {}, {}, {}};
+  }
+  static int64_t total_words(const DensityParams& p) {
+    if (!kHasInt16 || !p.fast || p.dtype != DType::F32 || p.dims < kMinInt16Dims) return 0;
+    int64_t words = 0;
+    for (int64_t cell = 0; cell < p.cells(); ++cell) words += shape(p, cell).word_count();
+    return words;
+  }
+
+  int64_t size_;
+  Scratch<Int16Factor> cells_;
+  Scratch<uint32_t> words_;
+  Scratch<float> column_scales_;
+  Scratch<Int16Panel> panels_;
+};
+
+}  // namespace
+}  // namespace fk::cpu
