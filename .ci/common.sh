@@ -35,7 +35,7 @@ build_distributions() {
     { tail -n 50 "$scratch/build.log" && exit 1; }
 }
 
-demo_outside_the_checkout() { (cd "$scratch" && python -m fairkernels info && python -m fairkernels demo); }
+demo_outside_the_checkout() { (cd "$scratch" && fairkernels info && fairkernels demo); }
 
 base_python=$(python3 -c 'import sys; print(sys.executable)')
 need g++ g++
