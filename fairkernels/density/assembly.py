@@ -1,16 +1,35 @@
 """Lay the forms of all cells out as the kernels take them, in each arithmetic that may be used."""
 
-import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from fairkernels.density.accuracy import CONTRACT, FAST_CONTRACT, Errors
-from fairkernels.density.batches import beside, put
-from fairkernels.density.forms import Forms
-from fairkernels.ops import Cells
+from fairkernels.density.accuracy import CONTRACT, FAST_CONTRACT
+from fairkernels.density.batches import Ids, beside
+from fairkernels.ops import TRIANGULAR, Cells
+from fairkernels.ops.fit import (
+    FLOAT32_ERROR,
+    INT16_ERROR,
+    LOG_NORM,
+    TF32_ERROR,
+    LowRankForms,
+    Summaries,
+)
+
+
+Floats = NDArray[np.float64]
+
+
+class Triangles(NamedTuple):
+    """Some cells in the triangular form."""
+
+    cells: Ids  # in rising order
+    factors: Tensor  # (B, d, d)
+    summaries: Summaries
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,90 +38,80 @@ class Fit:
     single: Cells  # for narrower rows: float32, or `double` where that would break the contract
     fast: Cells  # `single`, with the cells marked that may use reduced precision
     priors: Tensor  # (C, S)
-    shrinkage: Tensor  # (C, S), on the host
-    errors: Tensor  # (C, S, 4), on the host, in the order of `accuracy.Errors`
+    summaries: Summaries  # (C, S, columns)
     jitter: float
     num_features: int
     needs_float64: bool
 
     def to(self, device: torch.device) -> "Fit":
+        if device == self.priors.device:
+            return self
         double = _moved(self.double, device)
         single = double if self.needs_float64 else _moved(self.single, device)
-        fast = single if self.needs_float64 else _with_fast_cells(single, self.errors)
+        fast = single if self.needs_float64 else _with_fast_cells(single, self.summaries)
         return replace(self, double=double, single=single, fast=fast, priors=self.priors.to(device))
 
 
-def keeps_contract_in_float32(forms: Forms) -> Tensor:
-    return forms.errors[:, 1] <= CONTRACT
+def in_float32(summaries: Summaries) -> NDArray[np.bool_]:
+    """Which cells keep the contract in float32."""
+    return summaries[..., FLOAT32_ERROR] <= CONTRACT
 
 
 def assemble(
-    batches: list[Forms], means: Tensor, priors: Tensor, jitter: float = 0.0, float32: bool = True
+    low_rank: LowRankForms,
+    triangles: list[Triangles],
+    means: Tensor,
+    priors: Floats,
+    jitter: float = 0.0,
+    float32: bool = True,
 ) -> Fit:
-    """`means` is (C, S, d) and `priors` (C, S). Cells that are in no batch are empty."""
-    shape, count, d = priors.shape, priors.numel(), means.shape[-1]
-    depth = max(max(forms.factors.shape[1] for forms in batches), 1)
-    any_low_rank = any(forms.diagonals is not None for forms in batches)
-    ranks = np.zeros(count, np.int32)
-    factors = _stacked_factors(batches, count, depth)
-    diagonals = means.new_zeros(count, d) if any_low_rank else None
-    log_norms = means.new_full((count,), -math.inf)
-    shrinkage, errors = means.new_zeros(count), means.new_zeros(count, len(Errors._fields))
-    for forms in batches:
-        ranks[forms.cells] = forms.ranks
-        put(log_norms, forms.cells, forms.log_norms)
-        put(shrinkage, forms.cells, forms.shrinkage)
-        put(errors, forms.cells, forms.errors)
-        if diagonals is not None and forms.diagonals is not None:
-            put(diagonals, forms.cells, forms.diagonals)
-
-    double = Cells(means, factors.view(*shape, depth, d), log_norms.view(shape), priors.log())
-    if diagonals is not None:
-        double = double._replace(
-            ranks=beside(ranks, means).view(shape), diagonals=diagonals.view(*shape, d)
-        )
-    errors = errors.view(*shape, -1).cpu()
-    single = fast = double
-    if float32 and errors[..., 1].max() <= CONTRACT:
-        single = _in_float32(double)
-        fast = _with_fast_cells(single, errors)
-    return Fit(
-        double,
-        single,
-        fast,
-        priors,
-        shrinkage.view(shape).cpu(),
-        errors,
-        jitter,
-        d,
-        single is double,
-    )
+    """`means` is (C, S, d) and `priors` (C, S). A cell's triangle replaces its low-rank form."""
+    shape, d = priors.shape, means.shape[-1]
+    ranks, summaries = low_rank.ranks.copy(), low_rank.summaries.copy()
+    for batch in triangles:
+        ranks[batch.cells], summaries[batch.cells] = TRIANGULAR, batch.summaries
+    summaries = summaries.reshape(*shape, -1)
+    factors = _stacked_factors(low_rank, triangles, ranks).reshape(*shape, -1, d)
+    with np.errstate(divide="ignore"):
+        arrays = factors, summaries[..., LOG_NORM].copy(), np.log(priors)
+    mixed = sum(len(batch.cells) for batch in triangles) < np.count_nonzero(priors)
+    forms = torch.from_numpy(ranks.reshape(shape)) if mixed else None
+    diagonals = low_rank.diagonals.view(*shape, d) if mixed else None
+    wide_factors, log_norms, log_priors = map(torch.from_numpy, arrays)
+    double = Cells(means, wide_factors, log_norms, log_priors, forms, diagonals)
+    shares = torch.from_numpy(priors)
+    if not (float32 and in_float32(summaries).all()):
+        return Fit(double, double, double, shares, summaries, jitter, d, True)
+    # The means stay float64: the kernels apply what rounding them would drop as a correction.
+    narrow_factors, log_norms, log_priors = map(_narrowed, arrays)
+    diagonals = None if diagonals is None else diagonals.float()
+    single = Cells(means, narrow_factors, log_norms, log_priors, forms, diagonals)
+    fast = _with_fast_cells(single, summaries)
+    return Fit(double, single, fast, shares, summaries, jitter, d, False)
 
 
-def _stacked_factors(batches: list[Forms], count: int, depth: int) -> Tensor:
-    first = batches[0].factors
-    if first.shape[:2] == (count, depth):
-        return first.contiguous()
-    factors = first.new_zeros(count, depth, first.shape[2])
-    for forms in batches:
-        put(factors[:, : forms.factors.shape[1]], forms.cells, forms.factors)
+def _stacked_factors(
+    low_rank: LowRankForms, triangles: list[Triangles], ranks: NDArray[np.int32]
+) -> Floats:
+    if triangles and len(triangles[0].cells) == len(ranks):
+        return triangles[0].factors.numpy()
+    d = low_rank.factors.shape[1]
+    depth = d if triangles else max(int(ranks.max()), 1)
+    factors = np.zeros((len(ranks), depth, d))
+    factors[np.arange(depth) < low_rank.ranks[:, None]] = low_rank.factors.numpy()
+    for batch in triangles:
+        factors[batch.cells] = batch.factors.numpy()
     return factors
 
 
-def _in_float32(cells: Cells) -> Cells:
-    """The means stay float64: the kernels apply what rounding them would drop as a correction."""
-    return cells._replace(
-        factors=cells.factors.float(),
-        log_norms=cells.log_norms.float(),
-        log_priors=cells.log_priors.float(),
-        diagonals=None if cells.diagonals is None else cells.diagonals.float(),
-    )
+def _narrowed(array: Floats) -> Tensor:
+    return torch.from_numpy(array.astype(np.float32))
 
 
-def _with_fast_cells(cells: Cells, errors: Tensor) -> Cells:
+def _with_fast_cells(cells: Cells, summaries: Summaries) -> Cells:
     """Reduced precision is a different arithmetic on each device, so the marks differ too."""
-    allowed = errors[..., 2 if cells.means.is_cpu else 3] <= FAST_CONTRACT
-    return cells._replace(fast=allowed.to(cells.means.device)) if allowed.any() else cells
+    allowed = summaries[..., INT16_ERROR if cells.means.is_cpu else TF32_ERROR] <= FAST_CONTRACT
+    return Cells(*cells[:-1], beside(allowed, cells.means)) if allowed.any() else cells
 
 
 def _moved(cells: Cells, device: torch.device) -> Cells:

@@ -1,24 +1,22 @@
 """`GroupDensity`: one Gaussian for each (class, group) cell of a feature space."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairkernels import ops
-from fairkernels.density import description, fitting, interop, persistence
-from fairkernels.density.assembly import Fit
+from fairkernels.density import interop, persistence
 from fairkernels.density.chunks import Results, RowFunction, is_streamed, map_chunks
+from fairkernels.density.fitted import HOST, FittedCells, constants
 from fairkernels.density.parameters import Parameters
-from fairkernels.density.persistence import Source
-from fairkernels.density.regularisation import Regulariser, Settings
+from fairkernels.density.regularisation import Settings
 from fairkernels.density.rows import KERNEL_DTYPES, feature_matrix, in_class_order, in_column_order
 from fairkernels.density.sharded import merged
 from fairkernels.density.statistics import CellStatistics
-from fairkernels.storage import Savable, State
+from fairkernels.storage import State
 
 Domain = Literal["log", "density"]
 Precision = Literal["exact", "fast"]
@@ -33,14 +31,7 @@ class Scores(NamedTuple):
     gap: Tensor
 
 
-@contextmanager
-def _constants() -> Iterator[None]:
-    """Tensors made here have no graph, yet may join one later, unlike inference tensors."""
-    with torch.inference_mode(False), torch.no_grad():
-        yield
-
-
-class GroupDensity(nn.Module, Savable):
+class GroupDensity(FittedCells):
     """One Gaussian for each (class, group) cell, scored by fused kernels.
 
     Args:
@@ -59,13 +50,9 @@ class GroupDensity(nn.Module, Savable):
         standardize: bool = True,
         preset: Literal["default", "paper"] = "default",
     ) -> None:
-        super().__init__()
         if shrinkage is None:
             shrinkage = 0.0 if preset == "paper" else "oas"
-        self.settings = Settings.checked(shrinkage, ridge, standardize, preset)
-        self.device = torch.device("cpu")
-        # Plain attributes, since wrappers cast buffers and broadcast them between ranks.
-        self._fitted: tuple[Source, Fit] | None = None
+        super().__init__(Settings.checked(shrinkage, ridge, standardize, preset))
 
     def fit(
         self, z: Any, y: Any, groups: Any = None, *, classes: Any = None, process_group: Any = None
@@ -74,9 +61,9 @@ class GroupDensity(nn.Module, Savable):
 
         With a `process_group`, each rank passes its own rows and gets the fit to all of them.
         """
-        with _constants():
+        with constants():
             statistics = CellStatistics.from_rows(z, y, groups, classes)
-            return self.fit_statistics(merged(statistics, process_group))
+            return self._fit_to(merged(statistics, process_group))
 
     def partial_fit(
         self, z: Any, y: Any, groups: Any = None, *, classes: Any = None, process_group: Any = None
@@ -86,16 +73,14 @@ class GroupDensity(nn.Module, Savable):
             return self.fit(z, y, groups, classes=classes, process_group=process_group)
         earlier = self.statistics
         z = in_column_order(z, earlier.columns, "features")
-        with _constants():
+        with constants():
             statistics = CellStatistics.from_rows(z, y, groups, classes)
-            return self.fit_statistics(earlier.merge(merged(statistics, process_group)))
+            return self._fit_to(earlier.merge(merged(statistics, process_group)))
 
     def fit_statistics(self, statistics: CellStatistics) -> "GroupDensity":
         """Fit to statistics that were merged from batches or processes."""
-        device = statistics.moments.means.device
-        return self._adopt(
-            self.settings, statistics, self.device if device.type == "cpu" else device
-        )
+        with constants():
+            return self._fit_to(statistics)
 
     @classmethod
     def from_parameters(cls, means: Any, covariances: Any, priors: Any) -> "GroupDensity":
@@ -151,73 +136,10 @@ class GroupDensity(nn.Module, Savable):
 
     forward = score
 
-    @property
-    def classes(self) -> list[Any]:
-        return list(self._parts()[0].classes.labels)
-
-    @property
-    def groups(self) -> list[Any]:
-        """The sorted group labels, or `[None]` for a density that was fitted without groups."""
-        return description.group_labels(self._parts()[0])
-
-    @property
-    def num_features(self) -> int:
-        return self.cells.means.shape[-1]
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """The columns of the data frame that was fitted, by which later frames are read."""
-        return self._parts()[0].columns
-
-    @property
-    def means(self) -> Tensor:
-        """(C, S, d), float64; 0 in an empty cell."""
-        return self.cells.means.clone()
-
-    @property
-    def priors(self) -> Tensor:
-        """(C, S), float64: each cell's share of the rows."""
-        return self._parts()[1].priors.clone()
-
-    @property
-    def counts(self) -> Tensor:
-        return torch.tensor(self.statistics.moments.counts).view(self.statistics.shape)
-
-    @property
-    def cells(self) -> ops.Cells:
-        """The arguments with which the raw ops score rows of float32 or less."""
-        return self._parts()[1].single
-
-    @property
-    def statistics(self) -> CellStatistics:
-        source = self._parts()[0]
-        if isinstance(source, Parameters):
-            raise ValueError(
-                "this density was built from parameters and has seen no rows: call fit"
-            )
-        return source
-
-    def covariances(self) -> Tensor:
-        """(C, S, d, d), float64, as regularised. An empty cell holds a placeholder diagonal."""
-        source, fit = self._parts()
-        if isinstance(source, Parameters):
-            return source.lower @ source.lower.mT
-        regulariser = Regulariser(source.moments, self.settings, fit.jitter)
-        return regulariser.all_covariances().unflatten(0, source.shape)
-
-    def describe(self) -> list[description.CellReport]:
-        """For each cell: its rows, regularisation, form, arithmetic and estimated error."""
-        return description.describe(*self._parts(), self.settings)
-
-    def extra_repr(self) -> str:
-        if self._fitted is None:
-            return "not fitted"
-        return "classes={}, groups={}, features={}".format(*self.cells.means.shape)
-
-    def _parts(self) -> tuple[Source, Fit]:
-        if self._fitted is None:
-            raise ValueError("this GroupDensity is not fitted: call fit first")
-        return self._fitted
+    def _fit_to(self, statistics: CellStatistics) -> "GroupDensity":
+        device = statistics.moments.means.device
+        self._adopt(self.settings, statistics, self.device if device == HOST else device)
+        return self
 
     def _is_ready(self, rows: Any) -> bool:
         dense = isinstance(rows, Tensor) and rows.layout == torch.strided
@@ -262,55 +184,14 @@ class GroupDensity(nn.Module, Savable):
     @classmethod
     def _given(cls, build: Callable[[], Parameters]) -> "GroupDensity":
         density = cls()
-        with _constants():
+        with constants():
             parameters = build()
-        return density._adopt(density.settings, parameters, parameters.means.device)
-
-    def _adopt(
-        self, settings: Settings, source: Source | None, device: torch.device
-    ) -> "GroupDensity":
-        """Replace the fit. If that fails, the density stays as it was."""
-        fitted: tuple[Source, Fit] | None = None
-        if source is not None:
-            with _constants():
-                source = source.to(device)
-                if isinstance(source, Parameters):
-                    fitted = source, source.fit()
-                else:
-                    fitted = source, fitting.fit(source, settings)
-        self.settings, self._fitted, self.device = settings, fitted, device
-        return self
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "GroupDensity":
-        """Follow a change of device and ignore one of dtype."""
-        device = fn(torch.empty(0, device=self.device)).device
-        if self._fitted is not None and device != self.device:
-            with _constants():
-                self._fitted = self._fitted[0].to(device), self._fitted[1].to(device)
-        self.device = device
-        return self
-
-    def _state(self) -> State:
-        summary, tensors = persistence.split(self.settings, self._fitted and self._fitted[0])
-        return {"description": summary, "tensors": tensors}
+            density._adopt(density.settings, parameters, parameters.means.device)
+        return density
 
     @classmethod
     def _from_state(cls, state: State) -> "GroupDensity":
-        return cls()._adopt(*persistence.join(**state), torch.device("cpu"))
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        state = self._state()
-        entries = {"description": persistence.as_bytes(state["description"]), **state["tensors"]}
-        destination.update({prefix + name: tensor for name, tensor in entries.items()})
-
-    def _load_from_state_dict(  # type: ignore[override]
-        self, state: Any, prefix: str, metadata: Any, strict: bool, missing: list[str], *_: Any
-    ) -> None:
-        own = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-        if "description" not in own:
-            missing.append(prefix + "description")
-            return
-        summary = persistence.from_bytes(own.pop("description"))
-        with _constants():
-            copies = {name: tensor.clone() for name, tensor in own.items()}
-        self._adopt(*persistence.join(summary, copies), self.device)
+        density = cls()
+        with constants():
+            density._adopt(*persistence.join(**state), HOST)
+        return density

@@ -1,5 +1,6 @@
 """A density whose means, covariances and priors are given rather than fitted."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairkernels.density import forms
 from fairkernels.density.accuracy import banded_errors
-from fairkernels.density.assembly import Fit, assemble
-from fairkernels.density.batches import put, square_batches, take
-from fairkernels.density.linalg import cholesky, diagonal, gram
+from fairkernels.density.assembly import Fit, Triangles, assemble
+from fairkernels.density.batches import Ids, put, square_batches, take
 from fairkernels.density.sizes import check_memory, check_size
 from fairkernels.inputs.arrays import as_tensor
 from fairkernels.inputs.vocabulary import Vocabulary
+from fairkernels.ops import fit as ops
 
 # Loose enough for a covariance that was summed in float32.
 _ASYMMETRY = 1e-4
@@ -58,7 +58,7 @@ class Parameters:
         _refuse(~finite, "covariances", "finite values", "holds NaN or infinity")
         if not factored:
             _factor_(lower)
-        positive = (diagonal(lower) > 0).all(-1)
+        positive = (_diagonal(lower) > 0).all(-1)
         _refuse(~positive, "covariances", "positive definite matrices", "is not")
         groups = Vocabulary(range(num_groups))
         return cls(Vocabulary(range(num_classes)), groups, None, means, lower.tril_(), priors)
@@ -71,19 +71,29 @@ class Parameters:
         return Parameters(self.classes, self.groups, self.columns, *moved)
 
     def fit(self) -> Fit:
-        factors = self.lower.flatten(0, 1)
-        d = factors.shape[-1]
-        batches = []
-        for cells in square_batches(np.flatnonzero(self.priors.cpu().numpy()), d):
-            lower, unshrunk = take(factors, cells), factors.new_zeros(len(cells))
-            if lower.count_nonzero() == len(cells) * d:
-                batches.append(forms.diagonal_only(cells, diagonal(lower).square(), unshrunk))
-            else:
-                covariances = gram(lower.mT)
-                batch = forms.triangular(cells, covariances, lower, unshrunk)
-                batch.errors.add_(torch.stack(banded_errors(batch.factors, covariances), 1))
-                batches.append(batch)
-        return assemble(batches, self.means, self.priors)
+        """The parameters must be on the CPU."""
+        lower, priors = self.lower.flatten(0, 1), self.priors.numpy()
+        d = lower.shape[-1]
+        low_rank = ops.diagonal_forms(_diagonal(lower).square().contiguous())
+        low_rank.summaries[priors.ravel() == 0] = 0
+        low_rank.summaries[priors.ravel() == 0, ops.LOG_NORM] = -math.inf
+        correlated = (lower.count_nonzero((1, 2)) > d).numpy().nonzero()[0]
+        triangles = [_triangles(lower, cells) for cells in square_batches(correlated, d)]
+        return assemble(low_rank, triangles, self.means, priors)
+
+
+def _triangles(lower: Tensor, cells: Ids) -> Triangles:
+    factors = take(lower, cells)
+    covariances = factors @ factors.mT
+    summaries = ops.triangular_forms_(factors, covariances)
+    float32, tf32 = banded_errors(factors, covariances)
+    summaries[:, ops.FLOAT32_ERROR] += float32.numpy()
+    summaries[:, ops.TF32_ERROR] += tf32.numpy()
+    return Triangles(cells, factors, summaries)
+
+
+def _diagonal(matrices: Tensor) -> Tensor:
+    return matrices.diagonal(dim1=-2, dim2=-1)
 
 
 def _copy(values: Any, name: str, shape: tuple[int, ...], means: Tensor) -> Tensor:
@@ -101,11 +111,12 @@ def _factor_(covariances: Tensor) -> None:
     lopsided = torch.zeros(len(flat), dtype=torch.bool, device=flat.device)
     for cells in square_batches(np.arange(len(flat)), flat.shape[-1]):
         batch = take(flat, cells)
-        spreads = diagonal(batch).abs().sqrt()
+        spreads = _diagonal(batch).abs().sqrt()
         allowed = _ASYMMETRY * spreads[:, :, None] * spreads[:, None]
         put(lopsided, cells, ((batch - batch.mT).abs_() > allowed).flatten(1).any(1))
-        lower, failed = cholesky(batch)
-        put(flat, cells, lower.masked_fill_((failed > 0)[:, None, None], 0.0))
+        # LAPACK works by columns, so asking for the transposes spares two transposing copies.
+        upper, failed = torch.linalg.cholesky_ex(batch.mT, upper=True)
+        put(flat, cells, upper.mT.masked_fill_((failed > 0)[:, None, None], 0.0))
     _refuse(lopsided.view(covariances.shape[:2]), "covariances", "symmetric matrices", "is not")
 
 

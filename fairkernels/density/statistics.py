@@ -1,5 +1,6 @@
 """What a density needs to know about labelled rows; batches and processes merge these."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairkernels.density.batches import Ids
 from fairkernels.density.moments import Moments
 from fairkernels.density.rows import column_names, feature_matrix
 from fairkernels.density.sizes import check_size
@@ -37,8 +39,8 @@ class CellStatistics:
             cell_ids = class_ids * len(group_names) + group_ids
         num_cells = len(class_names) * max(len(group_names), 1)
         check_size(num_cells, matrix.shape[1])
-        moments = Moments.from_rows(matrix, cell_ids, np.bincount(cell_ids, minlength=num_cells))
-        if not (moments.squares + moments.means).sum().isfinite():
+        moments = Moments.from_rows(matrix, cell_ids, num_cells)
+        if not math.isfinite(moments.squares.sum()):
             raise _not_finite(matrix)
         return cls(class_names, group_names, column_names(features), moments)
 
@@ -67,21 +69,23 @@ class CellStatistics:
         return CellStatistics(classes, groups, self.columns or other.columns, moments)
 
     def to(self, device: torch.device | str) -> "CellStatistics":
+        if self.moments.means.device == device:
+            return self
         moved = self.moments.to(torch.device(device))
         return CellStatistics(self.classes, self.groups, self.columns, moved)
 
     def _laid_out_for(self, classes: Vocabulary, groups: Vocabulary) -> Moments:
+        if (classes, groups) == (self.classes, self.groups):
+            return self.moments
         width = max(len(groups), 1)
         group_ids = self.groups.ids_in(groups).numpy() if self.groups else np.zeros(1, np.int64)
         cell_ids = self.classes.ids_in(classes).numpy()[:, None] * width + group_ids
         return self.moments.renumbered(cell_ids.ravel(), len(classes) * width)
 
 
-def _encode(values: Any, name: str, rows: int, declared: Any) -> tuple[Vocabulary, Any]:
-    names = Vocabulary.of(values, name)
-    if declared is not None:
-        names = names.union(Vocabulary.of(declared, "classes"))
-    ids = names.encode(values, name).numpy()
+def _encode(values: Any, name: str, rows: int, declared: Any) -> tuple[Vocabulary, Ids]:
+    extra = [] if declared is None else Vocabulary.of(declared, "classes").labels
+    names, ids = Vocabulary.with_ids(values, name, extra)
     if len(ids) != rows:
         raise ValueError(f"{name}: expected {rows} values, one a feature row, got {len(ids)}")
     return names, ids

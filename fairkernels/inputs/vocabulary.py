@@ -35,6 +35,8 @@ def columns_of(values: Any, name: str) -> list[Any]:
 
 def _plain(value: Any) -> Hashable:
     """The value as JSON holds it. 1.0 is 1, as a missing value turns a column of integers float."""
+    if type(value) in (int, str):
+        return value  # type: ignore[no-any-return]
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
     if isinstance(value, np.number | np.bool_ | np.str_ | Tensor):
@@ -51,12 +53,14 @@ def _sort_key(value: Any) -> tuple[int, Any]:
 
 
 def _factorize_numbers(column: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    if column.dtype.kind == "i" and len(column):
-        low = int(column.min())
-        if int(column.max()) - low <= 4 * len(column):  # a table beats sorting
-            offsets = column.astype(np.int64, copy=False) - low
+    if column.dtype.kind in "biu" and len(column):
+        low = int(column[column.argmin()])
+        span = int(column[column.argmax()]) - low
+        if span <= 4 * len(column) and low + span < 2**63:  # a table beats sorting
+            offsets = np.subtract(column, low, dtype=np.int64, casting="unsafe")
             present = np.bincount(offsets) > 0
-            return (np.cumsum(present) - 1)[offsets], np.flatnonzero(present) + low
+            distinct = (present.nonzero()[0] + low).astype(column.dtype)
+            return offsets if len(distinct) > span else (present.cumsum() - 1)[offsets], distinct
     distinct, codes = np.unique(column, return_inverse=True)
     return np.where(is_missing(column), MISSING, codes), distinct[~is_missing(distinct)]
 
@@ -64,6 +68,7 @@ def _factorize_numbers(column: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray
 def _factorize_column(column: Any) -> tuple[NDArray[np.int64], list[Hashable]]:
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
         codes, distinct = _factorize_numbers(column)
+        distinct = distinct.tolist()
     else:
         import pandas as pd
 
@@ -105,6 +110,15 @@ class Vocabulary:
     def of(cls, values: Any, name: str) -> "Vocabulary":
         return cls(factorize(values, name)[1])
 
+    @classmethod
+    def with_ids(
+        cls, values: Any, name: str, declared: Iterable[Any] = ()
+    ) -> tuple["Vocabulary", NDArray[np.int64]]:
+        """The vocabulary of `values` and `declared`, and the values' ids, in one pass."""
+        positions, distinct = factorize(values, name)
+        vocabulary = cls([*distinct, *declared])
+        return vocabulary, vocabulary._look_up(positions, distinct, name, strict=True)
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -123,17 +137,22 @@ class Vocabulary:
 
     def encode(self, values: Any, name: str, *, strict: bool = True) -> Tensor:
         """int64 ids on the CPU. Unless strict, other values give MISSING or UNKNOWN."""
-        positions, distinct = factorize(values, name)
-        table = np.array([*(self._ids.get(label, UNKNOWN) for label in distinct), MISSING])
-        ids = table[positions]
-        if strict and len(ids) and ids.min() < 0:
+        return torch.from_numpy(self._look_up(*factorize(values, name), name, strict=strict))
+
+    def _look_up(
+        self, positions: NDArray[np.int64], distinct: list[Hashable], name: str, *, strict: bool
+    ) -> NDArray[np.int64]:
+        ids = positions
+        if distinct != self.labels:
+            ids = np.array([*(self._ids.get(label, UNKNOWN) for label in distinct), MISSING])[ids]
+        if strict and len(ids) and ids[ids.argmin()] < 0:
             row = int(np.argmax(ids < 0))
             if ids[row] == MISSING:
                 raise ValueError(f"{name}: expected a value in every row, but row {row} is missing")
             known = ", ".join(map(repr, self.labels[:10])) + (", ..." if len(self) > 10 else "")
             got = distinct[positions[row]]
             raise ValueError(f"{name}: expected one of {known}, got {got!r} in row {row}")
-        return torch.from_numpy(ids)
+        return ids
 
     def decode(self, ids: Tensor | NDArray[np.integer]) -> NDArray[Any]:
         """The labels of `ids`: a typed array if all are of one plain type, else objects."""

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fairkernels import GroupDensity
+from fairkernels.ops.fit import TF32_ERROR
 from tests.density.oracles import hard_rows, labelled, log_densities, worst_error
 
 
@@ -82,7 +83,7 @@ def to_tf32(values):
 def test_chosen_arithmetic_would_hold_in_emulated_tf32(case):
     density, pool, _, distances = case
     cells = density.cells
-    fast_off_cpu = (density._fitted[1].errors[..., 3] <= 5e-3).flatten().tolist()
+    fast_off_cpu = (density._fitted[1].summaries[..., TF32_ERROR] <= 5e-3).flatten().tolist()
     for report, fast in zip(density.describe(), fast_off_cpu, strict=True):
         cell = report["label"], report["group"] or 0
         if report["arithmetic"] == "float64":

@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal
 from sklearn.covariance import ShrunkCovariance
 
 import fairkernels as fk
-from fairkernels.density import CellStatistics, GroupDensity, batches, moments, sizes
+from fairkernels.density import CellStatistics, GroupDensity, sizes
 from tests.density.oracles import labelled, oas_covariance, pooled_spread, worst_error
 
 SHAPES = [
@@ -139,16 +139,6 @@ def test_statistics_of_no_rows_merge(empty_first):
     merged = CellStatistics.merge(*(parts[::-1] if empty_first else parts))
     expected = GroupDensity().fit(z, y, s).log_prob(z)
     assert GroupDensity().fit_statistics(merged).log_prob(z).equal(expected)
-
-
-@pytest.mark.parametrize("d", [4, 40])
-def test_batching_does_not_change_the_fit(monkeypatch, d):
-    z, y, s = labelled(np.random.default_rng(0).integers(0, 200, (3, 5)), d, offset=1000)
-    z = z[np.argsort(z[:, 0])]
-    expected = GroupDensity().fit(z, y, s).log_prob(z.astype(float))
-    for module in (batches, moments):
-        monkeypatch.setattr(module, "BATCH_ELEMENTS", 64)
-    assert_allclose(GroupDensity().fit(z, y, s).log_prob(z.astype(float)), expected, rtol=1e-10)
 
 
 def test_declared_classes_and_frames():

@@ -1,0 +1,76 @@
+// Fitting Gaussians to cells, in float64. Every array is contiguous unless it is a MatrixView.
+#pragma once
+
+#include <vector>
+
+#include "common/scalars.h"
+#include "cpu/dispatch.h"
+
+namespace fk::cpu {
+
+// Variance this far below the pooled one is rounding noise in rows that are meant to be equal.
+inline constexpr double kNoSpread = 1e-11;
+
+// A cell of at most `max_kept_rows` rows keeps them, centred. A larger one keeps its scatter.
+struct CellMoments {
+  int64_t cells, dims, max_kept_rows;
+  const int64_t* counts;
+  double* means;     // (cells, dims); 0 in an empty cell
+  double* squares;   // (cells, dims), the diagonal of each scatter
+  double** storage;  // for each cell, (count, dims) rows or a (dims, dims) scatter
+
+  FK_INLINE bool keeps_scatter(int64_t cell) const { return counts[cell] > max_kept_rows; }
+};
+
+struct Regularisation {
+  const double* pooled;  // (dims), each column's variance within cells
+  double shrinkage;      // negative: the oracle approximating amount
+  double ridge;
+  bool standardize, unbiased;
+};
+
+// Estimates of a cell's largest log-density error in each arithmetic, as a share of d + q.
+struct Errors {
+  double float64, float32, int16, tf32;
+};
+
+// One row of the table that fairkernels/ops/fit.py describes.
+struct Summary {
+  double shrinkage, borrowed, log_norm;
+  Errors errors;
+};
+
+struct LowRankForms {
+  int64_t max_rank;
+  int32_t* ranks;                // (cells); kTriangular where there is no such form
+  std::vector<double>* factors;  // for each cell, (rank, dims)
+  double* diagonals;             // (cells, dims)
+  Summary* summaries;
+};
+
+// `order` lists the rows of `features`, cell by cell.
+FK_DECLARE_PER_ISA(void cell_moments(const MatrixView& features, const int64_t* order,
+                                     const CellMoments& moments, const Threads& threads))
+
+// Each column's variance within cells, which the distance between cells does not inflate. A column
+// that is constant in every cell takes its variance over all rows, and one that is constant
+// everywhere, or all but constant beside the others, takes their median. Reads no `storage`.
+void pooled_variances(const CellMoments& moments, double* pooled);
+
+FK_DECLARE_PER_ISA(void low_rank_forms(const CellMoments& moments, const Regularisation& settings,
+                                       const LowRankForms& forms, const Threads& threads))
+
+// Writes the (count, dims, dims) covariances of `cells`, and the first two fields of summaries.
+FK_DECLARE_PER_ISA(void covariances(const CellMoments& moments, const Regularisation& settings,
+                                    const int64_t* cells, int64_t count, double* matrices,
+                                    Summary* summaries, const Threads& threads))
+
+// Overwrites `matrices` with the inverses of Cholesky factors, and writes the other fields.
+// They are the factors of `covariances`, or are themselves covariances if that is null.
+FK_DECLARE_PER_ISA(void triangular_forms(double* matrices, const double* covariances, int64_t count,
+                                         int64_t dims, Summary* summaries, const Threads& threads))
+
+FK_DECLARE_PER_ISA(void diagonal_forms(const double* variances, int64_t count, int64_t dims,
+                                       Summary* summaries))
+
+}  // namespace fk::cpu

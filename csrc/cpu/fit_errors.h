@@ -1,0 +1,124 @@
+// Estimates, made at fit time, of a cell's largest log-density error as a share of d + q.
+//
+// They are for the least favourable row. Float32 is judged as on CUDA, where it is three products
+// of float16, which has TF32's 11 bits. Fast precision is one there, and 16-bit integers on a CPU.
+// Roundings count as independent, with room for about five standard deviations, except where a
+// covariance's structure is measured to line them up.
+#pragma once
+
+#include "cpu/fit.h"
+#include "cpu/fit_shrinkage.h"
+#include "cpu/int16_factors.h"
+
+namespace fk::cpu {
+namespace {
+
+constexpr double kFloat64 = 0x1p-53, kFloat32 = 0x1p-24, kTripleTf32 = 0x1p-21, kTf32 = 0x1p-11;
+constexpr double kInt16 = 0x1p-15;
+constexpr int64_t kProbedRows = 16;
+// Beyond this, squares of features or of their reciprocal spreads leave float32's range.
+constexpr double kFloat32VarianceRange = 1e24;
+
+constexpr Errors kUnusable = {INFINITY, INFINITY, INFINITY, INFINITY};
+
+// NaN if any value is.
+template <class Value>
+double largest_of(int64_t count, const Value& value) {
+  double largest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const double next = value(i);
+    if (next != next) return next;
+    largest = larger(largest, next);
+  }
+  return largest;
+}
+
+// `sums` is how many roundings' worth of error a running sum gathers.
+inline Errors errors_of(double cancellation, double sums, double integer, double extreme,
+                        double dropped = 0) {
+  const double float64 = cancellation * kFloat64 * (8 + sums) + dropped;
+  if (!(float64 < INFINITY)) return kUnusable;
+  if (!(extreme <= kFloat32VarianceRange)) return {float64, INFINITY, INFINITY, INFINITY};
+  const double float32 = cancellation * (kTripleTf32 + kFloat32 * sums) + dropped;
+  // The integer estimate measures how far equal entries line up, which TF32 suffers from too.
+  return {float64, float32, float32 + integer, float32 + larger(2 * kTf32 * cancellation, integer)};
+}
+
+// For q = A - B, where A reaches `condition` times q, and a relative `dropped` is left out.
+inline Errors low_rank_errors(double condition, double dropped, const double* floor, int64_t d) {
+  const double sums = std::sqrt(d);
+  const double extreme = largest_of(d, [&](int64_t j) { return larger(floor[j], 1 / floor[j]); });
+  return errors_of(condition, sums, 3 * kInt16 * condition * sums, extreme, dropped);
+}
+
+struct Shifts {
+  double largest, mean_square;
+};
+
+// For some rows of F, the most that rounding them to integers adds to that entry of F x, at q = 1.
+inline Shifts int16_shifts(Matrix factor, Matrix covariance, const double* precisions, int64_t d,
+                           const Threads& threads) {
+  const int64_t step = d / kProbedRows, count = d / step;
+  const ScratchMatrix roundings(count, d), images(count, d), column_norms(1, d);
+  double* norms = column_norms[0];
+  for (int64_t j = 0; j < d; ++j) norms[j] = std::sqrt(precisions[j]);
+  for (int64_t i = 0; i < count; ++i) {
+    double* row = roundings[i];
+    for (int64_t j = 0; j < d; ++j) row[j] = factor[(i + 1) * step - 1][j] / norms[j];
+    const double length = std::sqrt(sum_of(d, [&](int64_t j) { return square(row[j]); }));
+    const double unit = length / kFactorLength, per_unit = kFactorLength / length;
+    constexpr double kRounder = FloatFormat<double>::kRounder;
+    for (int64_t j = 0; j < d; ++j) {
+      row[j] = ((row[j] * per_unit + kRounder - kRounder) * unit - row[j]) * norms[j];
+    }
+  }
+  multiply(roundings.rows(), covariance.columns(), images, {count, d, d}, threads);
+  double squares[2 * kProbedRows];
+  for (int64_t i = 0; i < count; ++i) {
+    squares[i] = sum_of(d, [&](int64_t j) { return images[i][j] * roundings[i][j]; });
+  }
+  const auto each = [&](int64_t i) { return squares[i]; };
+  return {std::sqrt(largest_of(count, each)), sum_of(count, each) / count};
+}
+
+// For q = |F x|^2. The terms of one entry of F x can be far larger than their sum.
+inline Errors triangular_errors(Matrix factor, Matrix covariance, int64_t d,
+                                const Threads& threads) {
+  const ScratchMatrix columns(3, d);
+  double* __restrict variances = columns[0], * __restrict precisions = columns[1];
+  for (int64_t i = 0; i < d; ++i) {
+    variances[i] = covariance[i][i], precisions[i] = 0;
+    for (int64_t j = 0; j <= i; ++j) precisions[j] += square(factor[i][j]);
+  }
+  const auto largest_row = [&](const double* weights) {
+    return largest_of(d, [&](int64_t i) {
+      return sum_of(i + 1, [&](int64_t j) { return square(factor[i][j]) * weights[j]; });
+    });
+  };
+  const auto inflation = [&](int64_t j) { return precisions[j] * variances[j]; };
+  const double most_inflated = largest_of(d, inflation);
+  const double cancellation = std::sqrt(larger(largest_row(variances), most_inflated));
+  const double extreme =
+      largest_of(d, [&](int64_t j) { return larger(variances[j], precisions[j]); });
+  if (d < kMinInt16Dims) return errors_of(cancellation, std::sqrt(d), 0, extreme);
+
+  // Integers round by a share of a whole vector's norm. With columns scaled by their norms in F, a
+  // row's squared norm is at most q times an eigenvalue that `stretch` bounds.
+  for (int64_t j = 0; j < d; ++j) columns[2][j] = 1 / precisions[j];
+  const double in_column_norms = largest_row(columns[2]);
+  const double stretch = std::sqrt(weighted_squares(covariance, d, precisions));
+  const double row_step = larger(stretch / square(kRowLength),
+                                 smaller(4 * most_inflated, stretch) / square(kStepLength));
+  const Shifts shifts = int16_shifts(factor, covariance, precisions, d, threads);
+  const double integer =
+      std::sqrt((stretch / square(kFactorLength) + row_step) / 2 * in_column_norms) +
+      shifts.largest + shifts.mean_square * d / 2;
+  // Equal entries all round one way, in float32 sums as in integers. This measures how far.
+  const double if_independent =
+      std::sqrt(in_column_norms * sum_of(d, inflation) / 12) / kFactorLength;
+  const double sums = std::sqrt(d) * larger(1.0, shifts.largest / (6 * if_independent));
+  return errors_of(cancellation, sums, integer, extreme);
+}
+
+}  // namespace
+}  // namespace fk::cpu
