@@ -73,17 +73,18 @@ class Reservoir(Part):
         self.check(len(ids), **tensors)
         tensors["arrival"] = torch.arange(self._offered, self._offered + len(ids))
         self._offered += len(ids)
-        rows, slots = map(torch.from_numpy, self._admit(ids.astype(np.int64, copy=False)))
+        rows, slots = self._admit(ids.astype(np.int64, copy=False))
         for name, values in tensors.items():
-            chosen = values.detach().index_select(0, rows.to(values.device)).cpu()
-            chosen = chosen.float() if chosen.is_floating_point() else chosen
-            store = self._columns.get(name, chosen.numpy()[:0])
+            chosen = values.detach().index_select(0, torch.from_numpy(rows).to(values.device))
+            array = (chosen.float() if chosen.is_floating_point() else chosen).numpy(force=True)
+            store = self._columns.get(name, array[:0])
+            if store.dtype != array.dtype:  # as when blanks turn a later chunk's integers to floats
+                wider = np.result_type(store, array)
+                store = store.astype(np.float32 if wider.kind == "f" else wider, copy=False)
             if len(store) < self._used:
                 store = grown(store, min(self._used * 3 // 2, self._slots.size))
-            # Whole numbers may be followed by fractions, as when a later chunk has blanks.
-            held = torch.from_numpy(store)
-            held = held.to(torch.promote_types(held.dtype, chosen.dtype))
-            self._columns[name] = held.index_copy_(0, slots, chosen.to(held.dtype)).numpy()
+            store[slots] = array
+            self._columns[name] = store
 
     def check(self, rows: int, **columns: Any) -> None:
         """Refuse columns that do not have `rows` rows, or differ from those held."""
@@ -93,7 +94,7 @@ class Reservoir(Part):
         if got != expected:
             raise ValueError(f"expected columns of shapes {expected}, got {got}")
 
-    def _admit(self, ids: Ids) -> tuple[Ids, Ids]:
+    def _admit(self, ids: Ids) -> tuple[Ids, NDArray[np.int32]]:
         """Which rows enter, and where. Equal to admitting them one by one."""
         shifted = (np.maximum(ids, -1) + 1).astype(np.int16)  # 16 bits sort in linear time
         counts = np.bincount(shifted, minlength=len(self._seen) + 1)
@@ -121,7 +122,7 @@ class Reservoir(Part):
         self._population += counts
         if self.horizon is not None:
             self._population /= max(self._population.sum() / self.horizon / _POPULATION_HORIZONS, 1)
-        return rows[latest], slots[places].astype(np.int64)
+        return rows[latest], slots[places]
 
     def forget(self, group: int, keep: int) -> None:
         """Drop all but the latest `keep` rows of a group, so that new ones soon outnumber them."""
