@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from fairkernels.cli.console import check_outputs, progress, say, show, warn
+from fairkernels.cli.console import progress, say, show, warn
+from fairkernels.cli.outputs import check_outputs
 from fairkernels.experiments.selection.request import Request, Strategy
 
 if TYPE_CHECKING:
@@ -102,12 +103,12 @@ def select(
     import pandas as pd
 
     from fairkernels.experiments.selection.picking import pick
-    from fairkernels.experiments.selection.results import check_holds_no_labels, picks_table
-    from fairkernels.report.selection import groups_table, write_tables
+    from fairkernels.experiments.selection.results import picks_table
+    from fairkernels.report.selection import groups_table
+    from fairkernels.report.table_files import write_tables
 
     with _job(Request.of(context.params), out) as job:
         campaign = job.campaign
-        check_holds_no_labels(out, campaign.schema.label)
         waiting = campaign.records[~campaign.records.has_label]
         picks = pick(job, budget, strategy)
         if not job.is_leader:
@@ -154,11 +155,10 @@ def score(
     seed: Seed = 0,
 ) -> None:
     """Write every pool row's log-density, gap between groups and entropy."""
-    from fairkernels.experiments.selection.results import check_holds_no_labels, score_tables
-    from fairkernels.report.selection import write_tables
+    from fairkernels.experiments.selection.results import score_tables
+    from fairkernels.report.table_files import write_tables
 
     with _job(Request.of(context.params), out) as job:
-        check_holds_no_labels(out, job.campaign.schema.label)
         tables = score_tables(job)
         if job.is_leader:
             write_tables(tables, out)
@@ -171,17 +171,15 @@ def score(
 def _job(request: Request, out: Path) -> Iterator["Job"]:
     from fairkernels.density.sharded import torchrun_group
     from fairkernels.experiments.selection.job import Job, input_files
-    from fairkernels.report.selection import (
-        check_format,
-        columns_table,
-        intake_line,
-        possible_codes,
-    )
+    from fairkernels.experiments.selection.results import check_holds_no_labels
+    from fairkernels.report.selection import columns_table, intake_line, possible_codes
+    from fairkernels.report.table_files import check_format
 
     check_format(out)
     check_outputs([out, request.state], input_files(request))
     with torchrun_group("cuda" if request.device.startswith("cuda") else "cpu") as process_group:
         job = Job.prepare(request, progress, process_group)
+        check_holds_no_labels(out, job.campaign.schema.label)
         for intake in job.intakes:
             say(intake_line(intake))
         show(columns_table(job))

@@ -6,6 +6,7 @@ import math
 
 import torch
 
+from fairkernels.faction.strategies.fal import mutual_information
 from fairkernels.fairness import audit, demographic_parity_penalty
 
 _SMALLEST_PROBABILITY = 1e-12
@@ -35,16 +36,10 @@ def measure(probs: torch.Tensor, labels: torch.Tensor, groups: torch.Tensor) -> 
     return measures | {
         "ddp": _worst([report.demographic_parity_difference for report in reports]),
         "eod": _worst([report.equalized_odds_difference for report in reports]),
-        "mi": reports[0].mutual_information if len(reports) == 1 else _mi(predicted, groups),
+        "mi": float(mutual_information(predicted[:, None], groups, probs.shape[1])),
         "violation": float(demographic_parity_penalty(probs.log(), groups, int(groups.max()) + 1)),
     }
 
 
 def _worst(values: list[float]) -> float:
     return max((value for value in values if not math.isnan(value)), default=math.nan)
-
-
-def _mi(predicted: torch.Tensor, groups: torch.Tensor) -> float:
-    from sklearn.metrics import mutual_info_score
-
-    return float(mutual_info_score(predicted.numpy(), groups.numpy()))

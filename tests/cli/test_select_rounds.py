@@ -94,6 +94,15 @@ def test_mistakes_leave_labels_and_state_as_they_were(run, people):
     assert load("team.fk").learner.classes == ["No", "Yes", "Yse"]
 
 
+@pytest.mark.parametrize("command", ["select --budget 5", "score"])
+@pytest.mark.parametrize("sheet", [b"id,paid,note\n1,Yes,caf\xe9\n", b"id,paid\n1,Yes\n2,No,sic\n"])
+def test_an_unreadable_sheet_is_not_written_over(run, people, command, sheet):
+    Path("1.csv").write_bytes(sheet)
+    options = "--labeled first.csv --pool pool.csv --label paid --out 1.csv"
+    assert "may hold labels" in run(f"{command} {options}", code=2)
+    assert Path("1.csv").read_bytes() == sheet
+
+
 def test_score_reads_the_state_and_leaves_it(run, people):
     run(f"{FIRST} --state team.fk")
     before = Path("team.fk").read_bytes()

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from fairkernels.bench.machine import find_device
 from fairkernels.density.chunks import Pipeline, Results, with_probs
 from fairkernels.density.score_cache import cached_results, fingerprint
 from fairkernels.density.sharded import gather, rank_of
@@ -24,6 +23,7 @@ from fairkernels.experiments.selection.schema import Schema
 from fairkernels.experiments.selection.source import Source, files_of
 from fairkernels.faction.candidates import entropy_of
 from fairkernels.faction.rows import CHUNK_ROWS
+from fairkernels.inputs.devices import find_device
 from fairkernels.inputs.names import match_column
 from fairkernels.storage import load
 

@@ -27,10 +27,15 @@ from fairkernels.inputs.names import match_column, name_key
 
 def check_holds_no_labels(path: Path, label: str) -> None:
     """Refuse to replace a file into which somebody has typed labels."""
-    try:
-        table = read_table(path) if path.is_file() else pd.DataFrame()
-    except ValueError:
+    if not path.is_file() or path.stat().st_size == 0:
         return
+    try:
+        table = read_table(path)
+    except ValueError as error:
+        raise ValueError(
+            f"cannot write {path}: it may hold labels, and cannot be read to check ({error}). "
+            "Remove it, or choose another --out"
+        ) from error
     column = match_column(table, label)
     if column is not None and (count := clean_labels(table[column]).count()):
         raise ValueError(f"cannot write {path}: it holds {count:,} labels. Choose another --out")

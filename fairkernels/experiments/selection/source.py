@@ -16,10 +16,11 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from fairkernels.data.pools import KIND_OF_SUFFIX, FilePiece, FilePool, open_pool, pool_files
-from fairkernels.data.tables import find_column, read_table
+from fairkernels.data.tables import read_table
 from fairkernels.density.sharded import gather, rank_of
 from fairkernels.density.sources import MAX_CHUNK_ROWS
 from fairkernels.inputs.column_kinds import to_numbers
+from fairkernels.inputs.names import find_column
 
 Features: TypeAlias = pd.DataFrame | Tensor
 
@@ -29,7 +30,9 @@ _HEAD_ROWS = 2000
 def files_of(paths: Sequence[str | Path]) -> list[Path]:
     """Return the one text table, or the shards, that `paths` name."""
     first = Path(paths[0])
-    if len(paths) == 1 and first.is_file() and first.suffix.lower() not in KIND_OF_SUFFIX:
+    if first.is_file() and first.suffix.lower() not in KIND_OF_SUFFIX:
+        if len(paths) > 1:
+            raise ValueError(f"{first}: a CSV pool is one file. Join the files, or use Parquet")
         return [first]
     return pool_files(list(paths))
 
@@ -126,6 +129,10 @@ class Source:
         return source
 
     def __len__(self) -> int:
+        return self._num_rows
+
+    @cached_property
+    def _num_rows(self) -> int:
         return (self._array() if self.is_array else self._columns(None)).total_rows
 
     @cached_property
