@@ -12,7 +12,6 @@ import typer
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from fairkernels.cli.outputs import check_outputs as check_outputs
 from fairkernels.report.terminal import printable, text_table
 
 BAD_INPUT = 2

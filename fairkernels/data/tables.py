@@ -19,9 +19,7 @@ import pyarrow.parquet as pq
 from fairkernels.data.csv_layout import CsvLayout, find_layout
 from fairkernels.data.csv_numbers import NumberText, file_decimal_mark, plain_numbers
 from fairkernels.inputs.limits import check_limit
-from fairkernels.inputs.names import find_column, is_id_name, match_column, value_key
-
-__all__ = ["FORMULA_START", "find_column", "match_column", "read_table"]
+from fairkernels.inputs.names import is_id_name, match_column, value_key
 
 FORMULA_START = r"'*[=+\-@\t\r]"
 """Text that a spreadsheet would run. Our CSV files guard it with an apostrophe."""

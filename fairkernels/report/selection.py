@@ -12,8 +12,6 @@ from fairkernels.experiments.selection.campaign import Intake
 from fairkernels.experiments.selection.job import Job
 from fairkernels.experiments.selection.records import Records
 from fairkernels.inputs.names import listed, match_column, name_key
-from fairkernels.report.table_files import check_format as check_format
-from fairkernels.report.table_files import write_tables as write_tables
 from fairkernels.report.terminal import text_table
 
 _MOST_LINES = 60
