@@ -18,7 +18,6 @@ class Schedule {
     workers_ = int(smaller<double>(threads.count, 1 + work(all) / kWorkPerThread));
     by_cells_ = all < 2 * workers_ && all <= most_strips && workers_ > 1 && p.cells() > 1;
     strips_ = by_cells_ ? all : smaller(smaller(cached(), most_strips), ceil_div(all, workers_));
-    if (int16_.any() && !by_cells_) strips_ = smaller<int64_t>(strips_, kGroup);  // whole groups
   }
 
   bool by_cells() const { return by_cells_; }
@@ -82,7 +81,9 @@ class Schedule {
   // Enough strips to amortise reading the factors, and few enough to stay in cache.
   int64_t cached() const {
     const int64_t strip_bytes = larger<int64_t>(p_.dims, 1) * Width * kVectorBytes;
-    return larger(ceil_div(128, RowTile::kStripRows), (192 << 10) / strip_bytes);
+    const int64_t fitting = (192 << 10) / strip_bytes, group = kGroup / Width;
+    if (2 * int16_.count() > p_.cells()) return larger(group, fitting / group * group);
+    return larger(ceil_div(128, RowTile::kStripRows), fitting);
   }
 
   const DensityParams& p_;

@@ -4,7 +4,7 @@
 #include "common/density.h"
 #include "cpu/density_product.h"
 #include "cpu/density_strip.h"
-#include "cpu/int16_rows.h"
+#include "cpu/int16_group.h"
 
 namespace fk::cpu {
 namespace {
@@ -27,7 +27,7 @@ class Tile {
         centred_(rows_ + strips * strip_size_),
         mean_high_(reinterpret_cast<T*>(centred_ + strips * strip_size_)),
         mean_low_(mean_high_ + p.dims),
-        rounded_(p.dims, int16.any() ? strips * Width : 0) {}
+        rounded_(int16.count() ? p.dims : 0) {}
 
   void load(int64_t first, int64_t count) {
     strips_ = ceil_div(count, kStripRows);
@@ -178,9 +178,11 @@ class Tile {
         if (diagonal) centre(strip, diagonal, centred_, diagonal_terms + strip * Width);
         const auto centred = [x = rows_ + strip * strip_size_, high = mean_high_, low = mean_low_](
                                  int64_t j, int v) { return x[j * Width + v] - high[j] - low[j]; };
-        rounded_.round<Width>(centred, factor->column_scales, strip * Width, centred_);
+        const int place = strip * Width % kGroup;
+        rounded_.round<Width>(centred, factor->column_scales, place, centred_);
+        if (place + Width < kGroup && strip + 1 < strips_) continue;
+        rounded_.squared_norms(*factor, place + Width, out + strip * Width - place, ahead_);
       }
-      rounded_.squared_norms(*factor, vectors(), out, ahead_);
       return true;
     }
     return false;
@@ -194,7 +196,7 @@ class Tile {
   V* const centred_;
   T* const mean_high_;
   T* const mean_low_;
-  const Int16Rows rounded_;
+  Int16Group rounded_;
   int64_t strips_ = 0;
   Prefetcher ahead_;
   V poison_[kMaxVectors];

@@ -24,8 +24,8 @@ constexpr float kFactorLength = 24570, kRowLength = 65000, kStepLength = 8190;
 constexpr int64_t kMinInt16Dims = 64, kMinInt16Rank = 24;
 
 // A panel meets a group of vectors a chunk of steps at a time, so that they stay in the L1 cache.
-constexpr int kInt16Panel = kVectorBytes == 64 ? 6 : 3, kGroup = 3;
-constexpr int64_t kChunkSteps = (18 << 10) / (2 * kGroup * kVectorBytes);
+constexpr int kInt16Panel = kVectorBytes == 64 ? 4 : 2, kGroup = 4;
+constexpr int64_t kChunkSteps = (16 << 10) / (2 * kGroup * kVectorBytes);
 
 inline bool uses_vnni() { return kVectorBytes == 64 && has_avx512_vnni(); }
 
@@ -190,6 +190,7 @@ class Int16Factors {
       factor.column_scales = &column_scales_[cell * p.dims];
       factor.panels = &panels_[cell * ceil_div(p.factor_rows, kInt16Panel)];
       words += factor.word_count();
+      count_ += factor.rows > 0;
     }
     Tickets tickets;
     const int64_t workers = smaller(p.cells(), size_ / 25'000);
@@ -202,7 +203,7 @@ class Int16Factors {
     });
   }
 
-  bool any() const { return size_; }
+  int64_t count() const { return count_; }
   const Int16Factor* find(int64_t cell) const {
     return size_ && cells_[cell].rows ? &cells_[cell] : nullptr;
   }
@@ -220,7 +221,7 @@ class Int16Factors {
     return words;
   }
 
-  int64_t size_;
+  int64_t size_, count_ = 0;
   Scratch<Int16Factor> cells_;
   Scratch<uint32_t> words_;
   Scratch<float> column_scales_;

@@ -48,10 +48,10 @@ FK_INLINE Words multiply_pairs(Words a, Words b) {
 
 FK_INLINE void add_vnni_steps(const uint32_t* f, const Words* x, int64_t steps, PanelSums& sums) {
   for (; steps; --steps, f += 2 * kInt16Panel, x += 2 * kGroup) {
-#pragma GCC unroll 12
+#pragma GCC unroll 8
     for (int i = 0; i < 2 * kInt16Panel; ++i) {
       const int half = i / kInt16Panel, r = i % kInt16Panel;
-#pragma GCC unroll 3
+#pragma GCC unroll 4
       for (int v = 0; v < kGroup; ++v) {
         const Words word = splat<Words>(f[2 * r + half]), column = x[half * kGroup + v];
 #ifdef __AVX512BW__
@@ -64,49 +64,45 @@ FK_INLINE void add_vnni_steps(const uint32_t* f, const Words* x, int64_t steps, 
   }
 }
 
-// The panel's rows are stored as differences, so each x + f is updated in place.
+// The panel's rows are stored as differences, so each x + f follows from the one before.
 FK_INLINE void add_winograd_steps(const uint32_t* f, const Words* x, int64_t steps,
                                   PanelSums& sums) {
 #ifdef FK_AVX2_REGISTERS
-  // The loop below, in assembly: it needs all 16 registers, and compilers spill.
+  // The loop below, in assembly: compilers spill, and the order decides how evenly the four vector
+  // pipes are fed. A search on Zen 3 found this one, which leaves none idle. Destinations go last.
   // clang-format off
-#define FK_X(i) #i "*32(%[x])"
-#define FK_TERM(i) "%%ymm" #i
-#define FK_ADD(word, from, i, j, k)               \
-  "vpbroadcastd " #word "*4(%[f]), %%ymm15\n"     \
-  "vpaddw " from(i) ", %%ymm15, " FK_TERM(i) "\n" \
-  "vpaddw " from(j) ", %%ymm15, " FK_TERM(j) "\n" \
-  "vpaddw " from(k) ", %%ymm15, " FK_TERM(k) "\n"
-#define FK_MULTIPLY(i, j, sum)                         \
-  "vpmaddwd " FK_TERM(i) ", " FK_TERM(j) ", %%ymm15\n" \
-  "vpaddd %%ymm15, %" #sum ", %" #sum "\n"
-#define FK_ROW(from, f0, f1, a, b, c)                 \
-  FK_ADD(f1, from, 0, 1, 2) FK_ADD(f0, from, 3, 4, 5) \
-  FK_MULTIPLY(0, 3, a) FK_MULTIPLY(1, 4, b) FK_MULTIPLY(2, 5, c)
-#define FK_STEP                                                                             \
-  FK_ROW(FK_X, 0, 1, 0, 1, 2) FK_ROW(FK_TERM, 2, 3, 3, 4, 5) FK_ROW(FK_TERM, 4, 5, 6, 7, 8) \
-  "add $6*4, %[f]\nadd $6*32, %[x]\n"
-  asm("test $1, %[steps]\njnz 2f\n"
-      "1: prefetcht0 1024(%[f])\n" FK_STEP
-      "2:\n" FK_STEP
-      "sub $2, %[steps]\njg 1b"
-      : "+x"(sums[0][0]), "+x"(sums[0][1]), "+x"(sums[0][2]),
-        "+x"(sums[1][0]), "+x"(sums[1][1]), "+x"(sums[1][2]),
-        "+x"(sums[2][0]), "+x"(sums[2][1]), "+x"(sums[2][2]),
+#define FK_F(word, to) "vpbroadcastd " #word "*4(%[f]), %%ymm" #to "\n"
+#define FK_ADD_X(vector, a, to) "vpaddw " #vector "*32(%[x]), %%ymm" #a ", %%ymm" #to "\n"
+#define FK_ADD(a, b, to) "vpaddw %%ymm" #a ", %%ymm" #b ", %%ymm" #to "\n"
+#define FK_MUL(a, b, to) "vpmaddwd %%ymm" #a ", %%ymm" #b ", %%ymm" #to "\n"
+#define FK_SUM(a, sum) "vpaddd %%ymm" #a ", %" #sum ", %" #sum "\n"
+  asm(".p2align 6\n1:\n"
+      FK_F(0, 15) FK_F(1, 14) FK_ADD_X(0, 14, 13) FK_ADD_X(4, 15, 12)
+      FK_F(3, 11) FK_F(2, 10) FK_ADD(13, 11, 9) FK_MUL(13, 12, 13)
+      FK_SUM(13, 0) FK_ADD(12, 10, 12) FK_MUL(9, 12, 12) FK_ADD_X(5, 15, 9)
+      FK_ADD_X(1, 14, 13) FK_ADD(9, 10, 8) FK_MUL(13, 9, 9) FK_ADD(13, 11, 13)
+      FK_SUM(12, 4) FK_ADD_X(2, 14, 12) FK_SUM(9, 1) FK_MUL(13, 8, 8)
+      FK_SUM(8, 5) FK_ADD(12, 11, 8) FK_ADD_X(6, 15, 13) FK_ADD_X(7, 15, 15)
+      FK_MUL(12, 13, 12) FK_ADD(13, 10, 13) FK_ADD_X(3, 14, 14) FK_MUL(8, 13, 13)
+      FK_SUM(13, 6) FK_ADD(15, 10, 10) FK_SUM(12, 2) FK_MUL(14, 15, 15)
+      FK_ADD(14, 11, 14) FK_SUM(15, 3) FK_MUL(14, 10, 10) FK_SUM(10, 7)
+      "add $8*32, %[x]\nadd $4*4, %[f]\ndec %k[steps]\njnz 1b"
+      : "+x"(sums[0][0]), "+x"(sums[0][1]), "+x"(sums[0][2]), "+x"(sums[0][3]),
+        "+x"(sums[1][0]), "+x"(sums[1][1]), "+x"(sums[1][2]), "+x"(sums[1][3]),
         [f] "+r"(f), [x] "+r"(x), [steps] "+r"(steps)
       :
-      : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm15", "cc", "memory");
+      : "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "cc", "memory");
   // clang-format on
 #else
   for (; steps; --steps, f += 2 * kInt16Panel, x += 2 * kGroup) {
     Halves terms[2 * kGroup];
-#pragma GCC unroll 6
+#pragma GCC unroll 4
     for (int r = 0; r < kInt16Panel; ++r) {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
       for (int i = 0; i < 2 * kGroup; ++i) {
         terms[i] = (r ? terms[i] : Halves(x[i])) + Halves(splat<Words>(f[2 * r + 1 - i / kGroup]));
       }
-#pragma GCC unroll 3
+#pragma GCC unroll 4
       for (int v = 0; v < kGroup; ++v) {
         sums[r][v] += multiply_pairs(Words(terms[v]), Words(terms[kGroup + v]));
       }

@@ -1,4 +1,4 @@
-// The fast precision's |F x|^2: one thread's centred rows, rounded to 16 bits in groups of vectors.
+// The fast precision's |F x|^2: a group of vectors of centred rows, rounded to 16 bits.
 #pragma once
 
 #include "cpu/density_product.h"
@@ -7,22 +7,21 @@
 namespace fk::cpu {
 namespace {
 
-class Int16Rows {
+class Int16Group {
   using V = Vec<float>;
 
  public:
-  Int16Rows(int64_t dims, int64_t vectors)
+  explicit Int16Group(int64_t dims)
       : dims_(dims),
         steps_(ceil_div(dims, 4)),
-        words_(padded(vectors) * steps_ * 2),
-        own_terms_(padded(vectors) * steps_),
-        carried_(vectors ? ceil_div(dims, kInt16Panel) : 0),
-        units_(vectors) {}
+        words_(steps_),
+        own_terms_(steps_),
+        carried_(ceil_div(dims, kInt16Panel)) {}
 
   // Rounds a strip, which centred(column, vector) reads, into the vectors from `first` on.
   template <int Width, class Centred>
-  [[gnu::noinline]] void round(Centred centred, const float* column_scales, int64_t first,
-                               V* __restrict staged) const {
+  [[gnu::noinline]] void round(Centred centred, const float* column_scales, int first,
+                               V* __restrict staged) {
     V squares[Width] = {}, longest_step[Width] = {};
     each_step<Width>([&](int64_t step, int columns, int v) __attribute__((always_inline)) {
       V sum{};
@@ -37,7 +36,9 @@ class Int16Rows {
     });
 
     V scales[Width];
-    Words *words[Width], *own_terms[Width], own_term[Width] = {};
+    Words own_term[Width] = {};
+    const auto words = words_.data();
+    const auto own_terms = own_terms_.data();
     for (int v = 0; v < Width; ++v) {
       V& unit = units_[first + v];
       for (int lane = 0; lane < kLanes<float>; ++lane) {
@@ -45,8 +46,6 @@ class Int16Rows {
                             __builtin_sqrtf(longest_step[v][lane]) / kStepLength);
       }
       scales[v] = unit > 0 ? 1.0f / unit : V{};
-      words[v] = words_of(first + v);
-      own_terms[v] = own_terms_of(first + v);
     }
     each_step<Width>([&](int64_t step, int columns, int v) __attribute__((always_inline)) {
       const auto rounded = [&](int k) {
@@ -54,41 +53,28 @@ class Int16Rows {
         return bit_cast<Words>(mul_add(value, scales[v], splat<V>(FloatFormat<float>::kRounder)));
       };
       const Words x0 = join(rounded(0), rounded(1)), x1 = join(rounded(2), rounded(3));
-      words[v][2 * step * kGroup] = x0;
-      words[v][(2 * step + 1) * kGroup] = x1;
-      own_terms[v][step * kGroup] = own_term[v] += multiply_pairs(x0, x1);
+      words[step][first + v] = x0;
+      words[step][kGroup + first + v] = x1;
+      own_terms[step][first + v] = own_term[v] += multiply_pairs(x0, x1);
     });
   }
 
-  void squared_norms(const Int16Factor& factor, int64_t vectors, V* out, Prefetcher& ahead) const {
-    for (int64_t spare = vectors; spare < padded(vectors); ++spare) {
-      for (int64_t i = 0; i < 2 * steps_; ++i) words_of(spare)[i * kGroup] = Words{};
-      for (int64_t i = 0; i < steps_; ++i) own_terms_of(spare)[i * kGroup] = Words{};
+  // Of the first `vectors` vectors.
+  void squared_norms(const Int16Factor& factor, int vectors, V* out, Prefetcher& ahead) const {
+    for (int v = vectors; v < kGroup; ++v) {
+      for (int64_t step = 0; step < steps_; ++step) {
+        words_[step][v] = words_[step][kGroup + v] = own_terms_[step][v] = Words{};
+      }
     }
-    for (int64_t first = 0; first < vectors; first += kGroup) {
-      V totals[kGroup] = {};
-      if (uses_vnni()) {
-        add_group<true>(factor, first, totals, ahead);
-      } else {
-        add_group<false>(factor, first, totals, ahead);
-      }
-      for (int64_t v = first; v < smaller(first + kGroup, vectors); ++v) {
-        // A row whose square overflows was rounded to zeros.
-        out[v] = units_[v] < infinity<V>() ? totals[v - first] * units_[v] * units_[v] : units_[v];
-      }
+    V totals[kGroup] = {};
+    uses_vnni() ? multiply<true>(factor, totals, ahead) : multiply<false>(factor, totals, ahead);
+    for (int v = 0; v < vectors; ++v) {
+      // A row whose square overflows was rounded to zeros.
+      out[v] = units_[v] < infinity<V>() ? totals[v] * units_[v] * units_[v] : units_[v];
     }
   }
 
  private:
-  static int64_t padded(int64_t vectors) { return ceil_div(vectors, kGroup) * kGroup; }
-
-  Words* words_of(int64_t vector) const {
-    return &words_[vector / kGroup * steps_ * 2 * kGroup + vector % kGroup];
-  }
-  Words* own_terms_of(int64_t vector) const {
-    return &own_terms_[vector / kGroup * steps_ * kGroup + vector % kGroup];
-  }
-
   // Calls visit(step, its number of columns, vector).
   template <int Width, class Visit>
   FK_INLINE void each_step(const Visit& visit) const {
@@ -104,18 +90,17 @@ class Int16Rows {
 
   template <class Visit>
   FK_INLINE static void each_sum(const Visit& visit) {
-#pragma GCC unroll 18
+#pragma GCC unroll 16
     for (int i = 0; i < kInt16Panel * kGroup; ++i) visit(i / kGroup, i % kGroup);
   }
 
   template <bool Vnni>
-  [[gnu::noinline]] void add_group(const Int16Factor& factor, int64_t first, V* totals,
-                                   Prefetcher& ahead) const {
+  [[gnu::noinline]] void multiply(const Int16Factor& factor, V* totals, Prefetcher& ahead) const {
     const uint32_t* f = factor.words;
-    const Words* own_terms = own_terms_of(first);
+    const auto own_terms = own_terms_.data();
     const Int16Panel* end = factor.panels + factor.panel_count();
     for (int64_t done = 0; done < steps_; done += kChunkSteps) {
-      const Words* x = words_of(first) + done * 2 * kGroup;
+      const Words* x = words_[done];
       const int64_t start = factor.first_panel_with(done);
       PanelSums* carried = &carried_[start];
       for (const Int16Panel* panel = factor.panels + start; panel < end; ++panel, ++carried) {
@@ -124,7 +109,7 @@ class Int16Rows {
           each_sum([&](int r, int v) { sums[r][v] = (*carried)[r][v]; });
         } else {
           ahead.step();
-          const Words* own = own_terms + (panel->steps - 1) * kGroup;
+          const Words* own = own_terms[panel->steps - 1];
           each_sum(
               [&](int r, int v) { sums[r][v] = Vnni ? Words{} : -panel->own_terms[r] - own[v]; });
         }
@@ -144,10 +129,10 @@ class Int16Rows {
   }
 
   const int64_t dims_, steps_;
-  const Scratch<Words> words_;
-  const Scratch<Words> own_terms_;    // Winograd's x0 x1, summed up to each step
-  const Scratch<PanelSums> carried_;  // from one chunk to the next
-  const Scratch<V> units_;            // what an integer 1 stands for
+  const Scratch<Words[2 * kGroup]> words_;  // by step: x0, then x1
+  const Scratch<Words[kGroup]> own_terms_;  // Winograd's x0 x1, summed up to each step
+  const Scratch<PanelSums> carried_;        // from one chunk to the next
+  V units_[kGroup];                         // what an integer 1 stands for
 };
 
 }  // namespace
