@@ -16,14 +16,6 @@ from fairkernels.bench.timing import Call, best_times
 _SPIN_STEPS = 5_000_000
 
 
-def find_device(name: str) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    known = ["cpu", *(["cuda", *gpus] if gpus else [])]
-    if name not in known:
-        raise ValueError(f"device: expected {' or '.join(known)} on this machine, got {name!r}")
-    return torch.device(name)
-
-
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
