@@ -60,15 +60,26 @@ void pooled_variances(const CellMoments& moments, double* pooled);
 FK_DECLARE_PER_ISA(void low_rank_forms(const CellMoments& moments, const Regularisation& settings,
                                        const LowRankForms& forms, const Threads& threads))
 
-// Writes the (count, dims, dims) covariances of `cells`, and the first two fields of summaries.
-FK_DECLARE_PER_ISA(void covariances(const CellMoments& moments, const Regularisation& settings,
-                                    const int64_t* cells, int64_t count, double* matrices,
-                                    Summary* summaries, const Threads& threads))
+// A (dims, dims) matrix and a summary, for each of `count` cells.
+struct Squares {
+  int64_t count, dims;
+  double* matrices;
+  Summary* summaries;
+};
 
-// Overwrites `matrices` with the inverses of Cholesky factors, and writes the other fields.
-// They are the factors of `covariances`, or are themselves covariances if that is null.
-FK_DECLARE_PER_ISA(void triangular_forms(double* matrices, const double* covariances, int64_t count,
-                                         int64_t dims, Summary* summaries, const Threads& threads))
+// The covariances of `cells`. Only the first two fields of a summary are written.
+FK_DECLARE_PER_ISA(void covariances(const CellMoments& moments, const Regularisation& settings,
+                                    const int64_t* cells, const Squares& result,
+                                    const Threads& threads))
+
+// The inverses of their Cholesky factors. A cell that has none gets infinite errors.
+FK_DECLARE_PER_ISA(void triangular_forms(const CellMoments& moments, const Regularisation& settings,
+                                         const int64_t* cells, const Squares& result,
+                                         const Threads& threads))
+
+// The inverses of Cholesky factors, which must be 0 above the diagonal, and their covariances.
+FK_DECLARE_PER_ISA(void given_forms(double* lower, double* covariances, const Squares& result,
+                                    const Threads& threads))
 
 FK_DECLARE_PER_ISA(void diagonal_forms(const double* variances, int64_t count, int64_t dims,
                                        Summary* summaries))

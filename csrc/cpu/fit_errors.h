@@ -6,6 +6,8 @@
 // covariance's structure is measured to line them up.
 #pragma once
 
+#include <functional>
+
 #include "cpu/fit.h"
 #include "cpu/fit_shrinkage.h"
 #include "cpu/int16_factors.h"
@@ -84,31 +86,47 @@ inline Shifts int16_shifts(Matrix factor, Matrix covariance, const double* preci
 // For q = |F x|^2. The terms of one entry of F x can be far larger than their sum.
 inline Errors triangular_errors(Matrix factor, Matrix covariance, int64_t d,
                                 const Threads& threads) {
-  const ScratchMatrix columns(3, d);
-  double* __restrict variances = columns[0], * __restrict precisions = columns[1];
-  for (int64_t i = 0; i < d; ++i) {
-    variances[i] = covariance[i][i], precisions[i] = 0;
-    for (int64_t j = 0; j <= i; ++j) precisions[j] += square(factor[i][j]);
-  }
-  const auto largest_row = [&](const double* weights) {
-    return largest_of(d, [&](int64_t i) {
-      return sum_of(i + 1, [&](int64_t j) { return square(factor[i][j]) * weights[j]; });
-    });
+  const ScratchMatrix columns(5, d);
+  double *variances = columns[0], *precisions = columns[1], *reciprocals = columns[2];
+  double *in_spreads = columns[3], *in_norms = columns[4];
+  const auto below = [&](int64_t column) { return kElementWork * (d - column); };
+  share_runs(d, below, threads, [&](int64_t begin, int64_t end) {
+    std::fill(precisions + begin, precisions + end, 0);
+    for (int64_t i = begin; i < d; ++i) {
+      const int64_t last = std::min(i + 1, end);
+      for (int64_t j = begin; j < last; ++j) precisions[j] += square(factor[i][j]);
+    }
+    for (int64_t j = begin; j < end; ++j) {
+      variances[j] = covariance[j][j], reciprocals[j] = 1 / precisions[j];
+    }
+  });
+  share_rows(d, std::identity(), threads, [&](int64_t i) {
+    in_spreads[i] = sum_of(i + 1, [&](int64_t j) { return square(factor[i][j]) * variances[j]; });
+    in_norms[i] = sum_of(i + 1, [&](int64_t j) { return square(factor[i][j]) * reciprocals[j]; });
+  });
+  const auto largest_row = [&](const double* sums) {
+    return largest_of(d, [&](int64_t i) { return sums[i]; });
   };
   const auto inflation = [&](int64_t j) { return precisions[j] * variances[j]; };
   const double most_inflated = largest_of(d, inflation);
-  const double cancellation = std::sqrt(larger(largest_row(variances), most_inflated));
+  const double cancellation = std::sqrt(larger(largest_row(in_spreads), most_inflated));
   const double extreme =
       largest_of(d, [&](int64_t j) { return larger(variances[j], precisions[j]); });
   if (d < kMinInt16Dims) return errors_of(cancellation, std::sqrt(d), 0, extreme);
 
   // Integers round by a share of a whole vector's norm. With columns scaled by their norms in F, a
   // row's squared norm is at most q times an eigenvalue that `stretch` bounds.
-  for (int64_t j = 0; j < d; ++j) columns[2][j] = 1 / precisions[j];
-  const double in_column_norms = largest_row(columns[2]);
+  const double in_column_norms = largest_row(in_norms);
   const double stretch = std::sqrt(weighted_squares(covariance, d, precisions));
-  const double row_step = larger(stretch / square(kRowLength),
-                                 smaller(4 * most_inflated, stretch) / square(kStepLength));
+  // Gershgorin's circles do the same for each step of four columns.
+  const double step_stretch = largest_of(d, [&](int64_t j) {
+    double sum = 0;
+    for (int64_t k = j / 4 * 4; k < smaller(j / 4 * 4 + 4, d); ++k) {
+      sum += std::abs(covariance[larger(j, k)][smaller(j, k)]) * std::sqrt(precisions[k]);
+    }
+    return sum * std::sqrt(precisions[j]);
+  });
+  const double row_step = larger(stretch / square(kRowLength), step_stretch / square(kStepLength));
   const Shifts shifts = int16_shifts(factor, covariance, precisions, d, threads);
   const double integer =
       std::sqrt((stretch / square(kFactorLength) + row_step) / 2 * in_column_norms) +

@@ -14,25 +14,35 @@ inline double log_norm(double half_log_determinant, int64_t d) {
   return -0.5 * d * std::log(2 * std::numbers::pi) - half_log_determinant;
 }
 
-// `matrix` is the Cholesky factor of `given`, or a covariance if that is null.
-inline void triangular_form(Matrix matrix, const double* given, int64_t d, Summary& summary,
-                            const Threads& threads) {
-  // The factor takes the upper triangle, and the covariance waits in the lower.
+inline void triangular_form(const CellMoments& moments, const Regularisation& settings,
+                            int64_t cell, Matrix factor, Summary& summary, const Threads& threads) {
+  // Cholesky's factor takes the upper triangle, and the covariance waits in the lower.
+  const int64_t d = moments.dims;
   const ScratchMatrix both(d, d), variances(1, d);
-  share_rows(d, d, threads, [&](int64_t i) {
-    std::copy_n(given ? given + i * d : matrix[i], d, both[i]);
-    variances[0][i] = both[i][i];
-    for (int64_t j = i; given && j < d; ++j) both[i][j] = matrix[j][i];
-  });
-  if (!given && cholesky(both, d, threads) < d) {
-    summary.log_norm = NAN, summary.errors = kUnusable;
+  write_covariance(moments, settings, cell, both, summary, threads);
+  for (int64_t i = 0; i < d; ++i) variances[0][i] = both[i][i];
+  if (cholesky(both, d, threads) < d) {
+    summary.errors = kUnusable;
     return;
   }
   summary.log_norm = log_norm(log_determinant(both, d), d);
-  invert(both, d, matrix, threads);
+  invert(both, d, factor, threads);
   for (int64_t i = 0; i < d; ++i) both[i][i] = variances[0][i];
   mirror_into(Triangle::Upper, both, d, threads);
-  summary.errors = triangular_errors(matrix, both, d, threads);
+  summary.errors = triangular_errors(factor, both, d, threads);
+}
+
+// From a covariance's lower Cholesky factor.
+inline void given_form(Matrix lower, int64_t d, Matrix covariance, Matrix factor, Summary& summary,
+                       const Threads& threads) {
+  const Matrix upper = covariance;  // until it has been inverted
+  share_rows(d, d, threads, [&](int64_t i) { std::copy_n(lower[i], i + 1, upper[i]); });
+  mirror_into(Triangle::Upper, upper, d, threads);
+  summary.log_norm = log_norm(log_determinant(upper, d), d);
+  invert(upper, d, factor, threads);
+  gram(lower.rows(), d, d, covariance, threads);
+  mirror_into(Triangle::Lower, covariance, d, threads);
+  summary.errors = triangular_errors(factor, covariance, d, threads);
 }
 
 inline void diagonal_form(const double* variances, int64_t d, Summary& summary) {

@@ -12,8 +12,7 @@ namespace fk::cpu {
 namespace {
 
 constexpr int64_t kOriginRows = 16;
-constexpr int64_t kColumnBlock = 256;
-constexpr int64_t kMaxPieces = 16;
+constexpr int64_t kMaxPieces = 16, kMaxPieceElements = 1 << 20;
 
 struct CellRows {
   const MatrixView& features;
@@ -30,12 +29,10 @@ struct CellRows {
                   to + begin);
   }
 
-  // Calls run(begin, end) for blocks of columns.
+  // Calls run(begin, end) for runs of columns.
   template <class Run>
   void share_columns(const Threads& threads, const Run& run) const {
-    share(ceil_div(dims, kColumnBlock), kElementWork * count * dims, threads, [&](int64_t block) {
-      run(block * kColumnBlock, std::min((block + 1) * kColumnBlock, dims));
-    });
+    share_runs(dims, [&](int64_t) { return 2 * kElementWork * count; }, threads, run);
   }
 };
 
@@ -62,16 +59,17 @@ inline void gather(const CellRows& rows, int64_t begin, int64_t end,
   }
 }
 
-// `mean` holds the origin at first, and `squares` zeros.
+// `mean` holds the origin at first.
 inline void keep_rows(const CellRows& rows, double* mean, double* squares, Matrix kept,
                       const Threads& threads) {
-  std::vector<double> drift(rows.dims);
   rows.share_columns(threads, [&](int64_t begin, int64_t end) {
+    std::vector<double> drift(end), sums(end);
     gather(rows, begin, end, mean, kept, drift.data());
     for (int64_t j = begin; j < end; ++j) mean[j] += drift[j] /= rows.count;
     for (int64_t row = 0; row < rows.count; ++row) {
-      for (int64_t j = begin; j < end; ++j) squares[j] += square(kept[row][j] -= drift[j]);
+      for (int64_t j = begin; j < end; ++j) sums[j] += square(kept[row][j] -= drift[j]);
     }
+    std::copy(sums.begin() + begin, sums.end(), squares + begin);
   });
 }
 
@@ -93,7 +91,9 @@ inline void sum_products(const CellRows& rows, const double* origin, Matrix scat
 inline void keep_scatter(const CellRows& rows, double* mean, double* squares, Matrix scatter,
                          const Threads& threads) {
   // A narrow scatter is too small to share, so threads take pieces of the rows.
-  const int64_t d = rows.dims, wanted = d > kColumnBlock ? 1 : rows.count / std::max(2 * d, kDepth);
+  const int64_t d = rows.dims;
+  const int64_t wanted =
+      std::min(kMaxPieceElements / (d * d), rows.count / std::max(2 * d, kDepth));
   const int64_t pieces = std::bit_floor(uint64_t(std::clamp<int64_t>(wanted, 1, kMaxPieces)));
   const ScratchMatrix drifts(pieces, d + 8), others((pieces - 1) * d, d);  // a cache line apart
   share(pieces, double(rows.count) * d * (d / 2 + 4 * kElementWork), threads, [&](int64_t piece) {

@@ -70,7 +70,7 @@ FK_INLINE double square(double value) { return value * value; }
 constexpr int kTileRows = 6, kTileColumns = 2 * kDoubles;
 // Not a power of two, which would put the packed panels on the same cache sets.
 constexpr int64_t kDepth = 248;
-constexpr int64_t kBlockTiles = 16;
+constexpr int64_t kBlockColumns = 128;
 
 // Lays `count` vectors out as panels of Width, each in the order that multiply_tile reads.
 template <int Width>
@@ -99,14 +99,16 @@ void pack(Vectors from, int64_t count, int64_t depth, double* __restrict to) {
   }
 }
 
+constexpr int64_t kNoBand = INT32_MAX;
+
 enum class Update { Set, Add, Subtract };
 
 // result[i][j] gets the inner product of a's vector i and b's vector j.
 struct Product {
   int64_t rows, columns, depth;  // the depth is at least 1
   Update update = Update::Set;
-  bool upper = false;          // leave the result alone where j < i
-  int64_t b_band = INT32_MAX;  // entry k of b's vector j is 0 where j > k + b_band
+  bool upper = false;        // leave the result alone where j < i
+  int64_t b_band = kNoBand;  // entry k of b's vector j is 0 where j > k + b_band
 };
 
 template <class V>
@@ -115,13 +117,17 @@ FK_INLINE V updated(const double* old, V sum, Update update) {
   return update == Update::Add ? load<V>(old) + sum : load<V>(old) - sum;
 }
 
-// The tile of the result that starts at (row, column).
-inline void multiply_tile(const double* a, const double* b, int64_t depth, const Product& p,
-                          Matrix result, int64_t row, int64_t column) {
-  const Matrix tile = result.from(row, column);
-  const int64_t rows = std::min<int64_t>(kTileRows, p.rows - row);
-  const int64_t columns = std::min<int64_t>(kTileColumns, p.columns - column);
-  for (int i = 0; i < rows; ++i) __builtin_prefetch(tile[i] + columns - 1, 1);
+// Row i of a tile is written from column `diagonal + i`.
+struct Tile : Matrix {
+  int64_t rows, columns, diagonal;
+};
+
+inline void multiply_tile(const double* a, const double* b, int64_t depth, Update update,
+                          const Tile& tile) {
+  const int64_t rows = tile.rows, columns = tile.columns;
+  for (int i = 0; i < rows; ++i) {
+    __builtin_prefetch(tile[i], 1), __builtin_prefetch(tile[i] + columns - 1, 1);
+  }
   Doubles sums[kTileRows][2] = {};
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k, a += kTileRows, b += kTileColumns) {
@@ -136,49 +142,52 @@ inline void multiply_tile(const double* a, const double* b, int64_t depth, const
     store(values[i], sums[i][0]), store(values[i] + kDoubles, sums[i][1]);
   }
   for (int i = 0; i < rows; ++i) {
-    int64_t j = p.upper ? std::max<int64_t>(row + i - column, 0) : 0;
+    int64_t j = std::max<int64_t>(tile.diagonal + i, 0);
     for (; j + kDoubles <= columns; j += kDoubles) {
-      store(tile[i] + j, updated(tile[i] + j, load<Doubles>(values[i] + j), p.update));
+      store(tile[i] + j, updated(tile[i] + j, load<Doubles>(values[i] + j), update));
     }
-    for (; j < columns; ++j) tile[i][j] = updated(tile[i] + j, values[i][j], p.update);
+    for (; j < columns; ++j) tile[i][j] = updated(tile[i] + j, values[i][j], update);
   }
 }
 
-inline void multiply(Vectors a, Vectors b, Matrix result, Product p, const Threads& threads) {
-  constexpr int64_t kBlockRows = kBlockTiles * kTileRows;
-  const Scratch<double> packed_a((p.rows + kTileRows) * std::min(p.depth, kDepth));
+// Columns `begin` to `end` of the result.
+inline void multiply_columns(Vectors a, Vectors b, Matrix result, Product p, int64_t begin,
+                             int64_t end) {
+  const int64_t rows = p.upper ? std::min(p.rows, end) : p.rows, most = std::min(p.depth, kDepth);
+  const int64_t width = std::min(end - begin + kTileColumns, kBlockColumns);
+  const ScratchMatrix packed(1, (width + rows + kTileRows) * most);
+  double *packed_b = packed[0], *packed_a = packed_b + width * most;
   for (int64_t first = 0; first < p.depth; first += kDepth) {
     const int64_t depth = std::min(kDepth, p.depth - first);
-    const int64_t columns = std::min(p.columns, first + depth + p.b_band);
-    const double work = double(p.rows) * columns * depth / (p.upper ? 2 : 1);
-    share(ceil_div(p.rows, kBlockRows), kElementWork * p.rows * depth, threads, [&](int64_t block) {
-      const int64_t row = block * kBlockRows;
-      pack<kTileRows>(a.from(row, first), std::min(kBlockRows, p.rows - row), depth,
-                      &packed_a[row * depth]);
-    });
-
-    const int workers = workers_for(work, columns, threads);
-    const int64_t tiles = workers > 1 ? ceil_div(columns, 4 * workers * kTileColumns) : kBlockTiles;
-    const int64_t width = std::min(tiles * kTileColumns, kBlockTiles * 8);
-    const int64_t blocks = ceil_div(columns, width);
-    share(blocks, work, threads, [&](int64_t block) {
-      // The longest blocks go first.
-      const int64_t begin = (p.upper ? blocks - 1 - block : block) * width;
-      const int64_t end = std::min(begin + width, columns);
-      const Scratch<double> packed_b((end - begin + kTileColumns) * depth);
-      pack<kTileColumns>(b.from(begin, first), end - begin, depth, packed_b.data());
-      for (int64_t row = 0; row < p.rows; row += kTileRows) {
-        for (int64_t column = begin; column < end; column += kTileColumns) {
+    const int64_t last = std::min(end, first + depth + p.b_band);
+    if (begin < last) pack<kTileRows>(a.from(0, first), rows, depth, packed_a);
+    for (int64_t left = begin; left < last; left += kBlockColumns) {
+      const int64_t right = std::min(left + kBlockColumns, last);
+      pack<kTileColumns>(b.from(left, first), right - left, depth, packed_b);
+      for (int64_t row = 0; row < rows; row += kTileRows) {
+        for (int64_t column = left; column < right; column += kTileColumns) {
           if (p.upper && column + kTileColumns <= row) continue;
           const int64_t zeros = std::max<int64_t>(column - p.b_band - first, 0);
-          multiply_tile(&packed_a[row * depth + zeros * kTileRows],
-                        &packed_b[(column - begin) * depth + zeros * kTileColumns], depth - zeros,
-                        p, result, row, column);
+          const Tile tile = {result.from(row, column), std::min<int64_t>(kTileRows, rows - row),
+                             std::min<int64_t>(kTileColumns, right - column),
+                             p.upper ? row - column : -kTileRows};
+          multiply_tile(packed_a + row * depth + zeros * kTileRows,
+                        packed_b + (column - left) * depth + zeros * kTileColumns, depth - zeros,
+                        p.update, tile);
         }
       }
-    });
+    }
     if (p.update == Update::Set) p.update = Update::Add;
   }
+}
+
+inline void multiply(Vectors a, Vectors b, Matrix result, const Product& p,
+                     const Threads& threads) {
+  const auto work = [&](int64_t column) {
+    return double(p.depth) * (p.upper ? column + 1 : p.rows);
+  };
+  share_runs(p.columns, work, threads,
+             [&](int64_t begin, int64_t end) { multiply_columns(a, b, result, p, begin, end); });
 }
 
 // The upper triangle of the inner products of `count` vectors with each other.
@@ -192,11 +201,16 @@ enum class Triangle { Lower, Upper };
 // Makes a matrix symmetric by overwriting one triangle.
 inline void mirror_into(Triangle target, Matrix matrix, int64_t size, const Threads& threads) {
   constexpr int64_t kBand = 8;
-  share(ceil_div(size, kBand), kElementWork * size * size, threads, [&](int64_t band) {
-    const int64_t begin = band * kBand, end = std::min(begin + kBand, size);
-    for (int64_t i = begin + 1; i < size; ++i) {
-      for (int64_t j = begin; j < std::min(i, end); ++j) {
-        target == Triangle::Lower ? matrix[i][j] = matrix[j][i] : matrix[j][i] = matrix[i][j];
+  const bool lower = target == Triangle::Lower;
+  const auto work = [&](int64_t row) { return 2 * kElementWork * (lower ? row : size - row); };
+  share_runs(size, work, threads, [&](int64_t begin, int64_t end) {
+    for (int64_t top = begin; top < end; top += kBand) {
+      const int64_t bottom = std::min(top + kBand, end);
+      for (int64_t j = lower ? 0 : top; j < (lower ? bottom : size); ++j) {
+        const int64_t first = lower ? std::max(top, j + 1) : top;
+        for (int64_t i = first; i < (lower ? bottom : std::min(bottom, j)); ++i) {
+          matrix[i][j] = matrix[j][i];
+        }
       }
     }
   });

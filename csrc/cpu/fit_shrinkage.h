@@ -69,17 +69,19 @@ inline void write_covariance(const CellMoments& moments, const Regularisation& s
   const int64_t d = moments.dims, count = moments.counts[cell];
   Matrix scatter = {moments.storage[cell], d};
   if (!moments.keeps_scatter(cell)) {
-    if (count == 0) std::fill_n(covariance.data, d * d, 0.0);
+    for (int64_t i = 0; count == 0 && i < d; ++i) std::fill_n(covariance[i], d, 0.0);
     if (count > 0) gram(scatter.columns(), d, count, covariance, threads);
-    mirror_into(Triangle::Lower, covariance, d, threads);
     scatter = covariance;
   }
   const Shrinker shrinker(moments, settings, cell);
   const double weight = shrinker.shrink(weighted_squares(scatter, d, shrinker.scales()), summary);
-  share_rows(d, d, threads, [&](int64_t i) {
-    for (int64_t j = 0; j < d; ++j) covariance[i][j] = weight * scatter[i][j];
-    covariance[i][i] += shrinker.floor()[i];
-  });
+  share_rows(
+      d, [&](int64_t i) { return d - i; }, threads,
+      [&](int64_t i) {
+        for (int64_t j = i; j < d; ++j) covariance[i][j] = weight * scatter[i][j];
+        covariance[i][i] += shrinker.floor()[i];
+      });
+  mirror_into(Triangle::Lower, covariance, d, threads);
 }
 
 }  // namespace

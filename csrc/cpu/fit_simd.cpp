@@ -11,6 +11,17 @@ namespace {
 // What any cell costs in allocations, roots and logarithms, beside its products.
 constexpr double kCellWork = 2000;
 
+double covariance_work(const CellMoments& moments, int64_t cell) {
+  const int64_t rows = moments.keeps_scatter(cell) ? 0 : moments.counts[cell];
+  return kCellWork + square(moments.dims) * (2 * kElementWork + rows / 2);
+}
+
+double factor_work(int64_t d) { return kCellWork + square(d) * (8 * kElementWork + d / 3); }
+
+Matrix square_of(double* matrices, int64_t index, int64_t d) {
+  return {matrices + index * d * d, d};
+}
+
 }  // namespace
 
 void FK_ISA::cell_moments(const MatrixView& features, const int64_t* order,
@@ -38,24 +49,31 @@ void FK_ISA::low_rank_forms(const CellMoments& moments, const Regularisation& se
 }
 
 void FK_ISA::covariances(const CellMoments& moments, const Regularisation& settings,
-                         const int64_t* cells, int64_t count, double* matrices, Summary* summaries,
-                         const Threads& threads) {
-  const int64_t d = moments.dims;
-  const auto work = [&](int64_t i) {
-    const int64_t rows = moments.keeps_scatter(cells[i]) ? 0 : moments.counts[cells[i]];
-    return kCellWork + d * d * (2 * kElementWork + rows / 2);
-  };
-  share_cells(count, work, threads, [&](int64_t i, const Threads& own) {
-    write_covariance(moments, settings, cells[i], {matrices + i * d * d, d}, summaries[i], own);
+                         const int64_t* cells, const Squares& result, const Threads& threads) {
+  const auto work = [&](int64_t i) { return covariance_work(moments, cells[i]); };
+  share_cells(result.count, work, threads, [&](int64_t i, const Threads& own) {
+    write_covariance(moments, settings, cells[i], square_of(result.matrices, i, result.dims),
+                     result.summaries[i], own);
   });
 }
 
-void FK_ISA::triangular_forms(double* matrices, const double* covariances, int64_t count, int64_t d,
-                              Summary* summaries, const Threads& threads) {
-  const auto work = [&](int64_t) { return kCellWork + d * d * (8 * kElementWork + d / 3); };
-  share_cells(count, work, threads, [&](int64_t i, const Threads& own) {
-    const double* given = covariances ? covariances + i * d * d : nullptr;
-    triangular_form({matrices + i * d * d, d}, given, d, summaries[i], own);
+void FK_ISA::triangular_forms(const CellMoments& moments, const Regularisation& settings,
+                              const int64_t* cells, const Squares& result, const Threads& threads) {
+  const int64_t d = result.dims;
+  const auto work = [&](int64_t i) { return covariance_work(moments, cells[i]) + factor_work(d); };
+  share_cells(result.count, work, threads, [&](int64_t i, const Threads& own) {
+    triangular_form(moments, settings, cells[i], square_of(result.matrices, i, d),
+                    result.summaries[i], own);
+  });
+}
+
+void FK_ISA::given_forms(double* lower, double* covariances, const Squares& result,
+                         const Threads& threads) {
+  const int64_t d = result.dims;
+  const auto work = [&](int64_t) { return factor_work(d); };
+  share_cells(result.count, work, threads, [&](int64_t i, const Threads& own) {
+    given_form(square_of(lower, i, d), d, square_of(covariances, i, d),
+               square_of(result.matrices, i, d), result.summaries[i], own);
   });
 }
 

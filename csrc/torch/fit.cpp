@@ -160,10 +160,11 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> low_rank_forms(int64_t max_rank, Tens
   return {ranks, factors, diagonals, summaries};
 }
 
-std::tuple<Tensor, Tensor> covariances(Tensor cells, Tensor counts, Tensor squares, Tensor rows,
-                                       Tensor scatters, int64_t max_kept_rows, Tensor pooled,
-                                       double shrinkage, double ridge, bool standardize,
-                                       bool unbiased) {
+template <bool Factorised>
+std::tuple<Tensor, Tensor> squares_of(Tensor cells, Tensor counts, Tensor squares, Tensor rows,
+                                      Tensor scatters, int64_t max_kept_rows, Tensor pooled,
+                                      double shrinkage, double ridge, bool standardize,
+                                      bool unbiased) {
   const cpu::Regularisation settings = {checked(pooled, "pooled", {kAnySize}), shrinkage, ridge,
                                         standardize, unbiased};
   const int64_t* chosen = checked<int64_t>(cells, "cells", {kAnySize});
@@ -173,21 +174,23 @@ std::tuple<Tensor, Tensor> covariances(Tensor cells, Tensor counts, Tensor squar
   for (int64_t i = 0; i < count; ++i) check_range("cells", chosen[i], 0, moments.cells - 1);
   Tensor matrices = new_doubles(cells, {count, d, d});
   Tensor summaries = new_summaries(cells, count);
-  const auto kernel = FK_DISPATCH(covariances);
-  kernel(moments, settings, chosen, count, data_of(matrices), data_of<cpu::Summary>(summaries),
-         torch_threads());
+  const cpu::Squares result = {count, d, data_of(matrices), data_of<cpu::Summary>(summaries)};
+  const auto kernel = Factorised ? FK_DISPATCH(triangular_forms) : FK_DISPATCH(covariances);
+  kernel(moments, settings, chosen, result, torch_threads());
   return {matrices, summaries};
 }
 
-Tensor triangular_forms(Tensor matrices, std::optional<Tensor> covariances) {
-  check_shape(matrices, "matrices", {kAnySize, kAnySize, kAnySize});
-  const int64_t count = matrices.size(0), d = matrices.size(1);
-  double* data = checked(matrices, "matrices", {count, d, d});
-  const double* given = covariances ? checked(*covariances, "covariances", {count, d, d}) : nullptr;
-  Tensor summaries = new_summaries(matrices, count);
-  const auto kernel = FK_DISPATCH(triangular_forms);
-  kernel(data, given, count, d, data_of<cpu::Summary>(summaries), torch_threads());
-  return summaries;
+std::tuple<Tensor, Tensor, Tensor> given_forms(Tensor lower) {
+  check_shape(lower, "lower", {kAnySize, kAnySize, kAnySize});
+  const int64_t count = lower.size(0), d = lower.size(1);
+  check_range("feature columns", d, 1, INT32_MAX);
+  double* data = checked(lower, "lower", {count, d, d});
+  Tensor covariances = new_doubles(lower, {count, d, d}),
+         factors = new_doubles(lower, {count, d, d});
+  Tensor summaries = new_summaries(lower, count);
+  const cpu::Squares result = {count, d, data_of(factors), data_of<cpu::Summary>(summaries)};
+  FK_DISPATCH(given_forms)(data, data_of(covariances), result, torch_threads());
+  return {covariances, factors, summaries};
 }
 
 Tensor diagonal_forms(Tensor variances) {
@@ -212,7 +215,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fairkernels, m) {
   m.def("_low_rank_forms(int max_rank, " FK_REGULARISED_MOMENTS
         ") -> (Tensor, Tensor, Tensor, Tensor)");
   m.def("_covariances(Tensor cells, " FK_REGULARISED_MOMENTS ") -> (Tensor, Tensor)");
-  m.def("_triangular_forms(Tensor(a!) matrices, Tensor? covariances) -> Tensor");
+  m.def("_triangular_forms(Tensor cells, " FK_REGULARISED_MOMENTS ") -> (Tensor, Tensor)");
+  m.def("_given_forms(Tensor lower) -> (Tensor, Tensor, Tensor)");
   m.def("_diagonal_forms(Tensor variances) -> Tensor");
 }
 
@@ -220,8 +224,9 @@ STABLE_TORCH_LIBRARY_IMPL(fairkernels, CPU, m) {
   m.impl("_cell_moments", TORCH_BOX(&cell_moments));
   m.impl("_pooled_variances", TORCH_BOX(&pooled_variances));
   m.impl("_low_rank_forms", TORCH_BOX(&low_rank_forms));
-  m.impl("_covariances", TORCH_BOX(&covariances));
-  m.impl("_triangular_forms", TORCH_BOX(&triangular_forms));
+  m.impl("_covariances", TORCH_BOX(&squares_of<false>));
+  m.impl("_triangular_forms", TORCH_BOX(&squares_of<true>));
+  m.impl("_given_forms", TORCH_BOX(&given_forms));
   m.impl("_diagonal_forms", TORCH_BOX(&diagonal_forms));
 }
 

@@ -89,7 +89,7 @@ class FittedCells(nn.Module, Savable):
         count, d = source.moments.means.shape
         check_memory(8 * count * d * d, count, d)
         moments = regularised(source.moments.to(HOST), self.settings, fit.jitter)
-        matrices, _ = covariances(moments, torch.arange(count, device=HOST))
+        matrices = covariances(moments, torch.arange(count, device=HOST))
         return matrices.unflatten(0, source.shape).to(self.device)
 
     def describe(self) -> list[description.CellReport]:

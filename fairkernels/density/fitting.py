@@ -73,13 +73,12 @@ def _cheapest(moments: RegularisedMoments, low_rank: LowRankForms) -> list[Trian
 
 
 def _triangular(moments: RegularisedMoments, cells: Ids, noise: float = _NOISE) -> Triangles:
-    matrices, summaries = ops.covariances(moments, torch.from_numpy(cells))
-    summaries += ops.triangular_forms_(matrices)
+    factors, summaries = ops.triangular_forms(moments, torch.from_numpy(cells))
     # Rounding lets Cholesky pass some singular matrices; their densities would be noise.
     passed = summaries[:, FLOAT64_ERROR] < noise
     if not passed.all():
         raise _SingularError(cells[passed.argmin()])
-    return Triangles(cells, matrices, summaries)
+    return Triangles(cells, factors, summaries)
 
 
 def _with_jitter(moments: RegularisedMoments, cells: Ids) -> tuple[list[Triangles], float]:

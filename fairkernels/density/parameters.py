@@ -83,9 +83,7 @@ class Parameters:
 
 
 def _triangles(lower: Tensor, cells: Ids) -> Triangles:
-    factors = take(lower, cells)
-    covariances = factors @ factors.mT
-    summaries = ops.triangular_forms_(factors, covariances)
+    covariances, factors, summaries = ops.given_forms(take(lower, cells))
     float32, tf32 = banded_errors(factors, covariances)
     summaries[:, ops.FLOAT32_ERROR] += float32.numpy()
     summaries[:, ops.TF32_ERROR] += tf32.numpy()

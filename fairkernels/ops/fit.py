@@ -94,19 +94,20 @@ def low_rank_forms(moments: RegularisedMoments, max_rank: int) -> LowRankForms:
     return LowRankForms(ranks.numpy(), factors, diagonals, summaries.numpy())
 
 
-def covariances(moments: RegularisedMoments, cells: Tensor) -> tuple[Tensor, Summaries]:
-    """(cells, d, d) covariances, and summaries that are filled up to LOG_NORM."""
-    matrices, summaries = _OPS._covariances.default(cells, *moments)
-    return matrices, summaries.numpy()
+def covariances(moments: RegularisedMoments, cells: Tensor) -> Tensor:
+    return _OPS._covariances.default(cells, *moments)[0]
 
 
-def triangular_forms_(matrices: Tensor, covariances: Tensor | None = None) -> Summaries:
-    """Overwrite `matrices` with the inverses of Cholesky factors. Fills LOG_NORM and what follows.
+def triangular_forms(moments: RegularisedMoments, cells: Tensor) -> tuple[Tensor, Summaries]:
+    """The inverses of the cells' Cholesky factors. A cell that has none gets infinite errors."""
+    factors, summaries = _OPS._triangular_forms.default(cells, *moments)
+    return factors, summaries.numpy()
 
-    They are covariances, or else the factors of `covariances`. LOG_NORM is NaN if there is none.
-    """
-    summaries: Summaries = _OPS._triangular_forms.default(matrices, covariances).numpy()
-    return summaries
+
+def given_forms(lower: Tensor) -> tuple[Tensor, Tensor, Summaries]:
+    """From (cells, d, d) Cholesky factors: the covariances, and the factors' inverses."""
+    products, factors, summaries = _OPS._given_forms.default(lower)
+    return products, factors, summaries.numpy()
 
 
 def diagonal_forms(variances: Tensor) -> LowRankForms:

@@ -1,43 +1,15 @@
 // Checks the CPU kernels against naive long double sums, with no torch, so that it also runs under
 // an emulator or a sanitizer. Every buffer has exactly its size. Prints each case that fails.
-#include <cmath>
-#include <cstdio>
-#include <random>
-#include <thread>
-#include <vector>
-
+#include "checker.h"
 #include "cpu/density.h"
 #include "cpu/rates.h"
 
 namespace {
 
 using namespace fk;
-using Wide = long double;
-
-std::mt19937 generator(0);
-int checks = 0, failures = 0;
-
-const cpu::Threads kThreads = {3, [](int workers, void (*task)(int, const void*), const void* at) {
-                                 std::vector<std::jthread> threads;
-                                 for (int i = 0; i < workers; ++i)
-                                   threads.emplace_back(task, i, at);
-                               }};
 
 template <class T>
 constexpr DType kDType = sizeof(T) == 4 ? DType::F32 : DType::F64;
-
-template <class T>
-std::vector<T> uniform(int64_t count, double low, double high) {
-  std::vector<T> values(count);
-  for (T& value : values) value = T(std::uniform_real_distribution(low, high)(generator));
-  return values;
-}
-
-void expect(const char* what, Wide actual, Wide expected, Wide bound) {
-  ++checks;
-  if (fabsl(actual - expected) <= bound) return;
-  if (++failures < 10) std::printf("%s: got %Lg, expected %Lg\n", what, actual, expected);
-}
 
 // Two classes of two groups: two triangular cells and two low-rank ones.
 template <class T>
@@ -177,6 +149,7 @@ int main() {
       check_rates<double>(rows, groups, groups == 72);
     }
   }
+  check_fitting();
   std::printf("%d of %d values are wrong\n", failures, checks);
   return failures > 0;
 }

@@ -26,7 +26,7 @@ case ${1:-} in
 esac
 
 cd "$out"
-printf '%s\0' "$csrc"/cpu/*.cpp "$here/check_kernels.cpp" |
+printf '%s\0' "$csrc"/cpu/*.cpp "$here"/*.cpp |
   xargs -0 -n1 -P"$(nproc)" "${compiler[@]}" -std=c++20 -ffp-contract=off -fno-math-errno \
     -Wall -Wextra -I"$csrc" -c
 "${compiler[@]}" ./*.o -pthread -o check_kernels

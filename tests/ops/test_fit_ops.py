@@ -1,0 +1,132 @@
+"""The fitting ops against NumPy, across the edges of their tiles, blocks and threads."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from fairkernels import GroupDensity
+from fairkernels.density.regularisation import regularised
+from fairkernels.ops import fit
+from tests.density.oracles import labelled
+
+LAYOUTS = {
+    "float64": lambda z: z.double(),
+    "float16": lambda z: z.half(),
+    "bfloat16": lambda z: z.bfloat16(),
+    "by columns": lambda z: z.T.contiguous().T,
+    "strided": lambda z: z.repeat_interleave(2, 1)[:, ::2],
+}
+
+
+def sample(counts, d, **options):
+    z, _, cell = labelled([counts], d, **options)
+    return torch.from_numpy(z), torch.from_numpy(cell), torch.tensor(counts)
+
+
+def check_moments(results, z, cell, counts, kept):
+    means, squares, rows, scatters = (tensor.cpu().numpy() for tensor in results)
+    d = z.shape[1]
+    expected_rows, expected_scatters = [np.empty((0, d))], [np.empty((0, d, d))]
+    for k, count in enumerate(counts.tolist()):
+        own = z[cell == k].double().numpy()
+        mean = own.sum(0) / max(count, 1)
+        assert_allclose(means[k], mean, rtol=1e-13, atol=1e-13)
+        assert_allclose(squares[k], ((own - mean) ** 2).sum(0), rtol=1e-11, atol=1e-20)
+        if count > kept:
+            expected_scatters.append([(own - mean).T @ (own - mean)])
+        else:
+            expected_rows.append(own - mean)
+    assert_allclose(rows, np.concatenate(expected_rows), atol=1e-11)
+    assert_allclose(scatters, np.concatenate(expected_scatters), atol=1e-10, rtol=1e-12)
+
+
+@pytest.mark.parametrize("d", [1, 2, 9, 65, 300])
+@pytest.mark.parametrize("function", [fit.cell_moments, fit.reference_cell_moments])
+def test_moments(device, function, d):
+    z, cell, counts = sample([1, 0, 17, 20, 21, 249, 2100], d, offset=1000)
+    check_moments(function(z.to(device), cell, counts, 20), z, cell, counts, 20)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("function", [fit.cell_moments, fit.reference_cell_moments])
+def test_moments_of_any_type_and_layout(device, function, layout):
+    z, cell, counts = sample([9, 600], 19)
+    z = LAYOUTS[layout](z)
+    check_moments(function(z.to(device), cell, counts, 20), z, cell, counts, 20)
+
+
+@pytest.mark.parametrize("function", [fit.cell_moments, fit.reference_cell_moments])
+def test_moments_of_sorted_far_and_constant_columns(function):
+    z, cell, counts = sample([7, 20_000], 3, dtype=np.float64)
+    z[:, 0], z[:, 1] = z[:, 0].sort().values + 1e9, 0.1
+    means, squares, _, scatters = function(z, cell, counts, 10)
+    assert means[:, 1].tolist() == [0.1, 0.1]
+    assert not squares[:, 1].any()
+    assert not scatters[0, 1].any()
+    assert_allclose(squares[1, 0], 20_000 * (z[cell == 1, 0] - 1e9).numpy().var(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("d", [1, 5, 24, 25, 49, 131, 523])
+def test_triangular_forms_invert_the_covariances(device, d):
+    z, cell, _ = sample([d + 2, 3 * d + 1], d, decay=1)
+    density = GroupDensity().fit(z, cell)
+    moments, cells = regularised(density.statistics.moments, density.settings), torch.arange(2)
+    lower = np.linalg.cholesky(fit.covariances(moments, cells).numpy())
+    log_norms = -np.log(np.sqrt(2 * np.pi) * lower.diagonal(0, 1, 2)).sum(1)
+    products, *given = fit.given_forms(torch.from_numpy(lower))
+    assert_allclose(products, lower @ lower.transpose(0, 2, 1), atol=1e-13)
+    for factors, summaries in (fit.triangular_forms(moments, cells), given):
+        assert not factors.triu(1).any()
+        assert_allclose(factors.numpy() @ lower, [np.eye(d)] * 2, atol=1e-11)
+        assert_allclose(summaries[:, fit.LOG_NORM], log_norms, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("counts", "d", "span"),
+    [([30_000], 3, None), ([700], 401, None), ([900, 40, 3], 401, 60), ([170], 401, None)],
+)
+def test_a_fit_does_not_depend_on_the_number_of_threads(counts, d, span):
+    z, cell, _ = sample(counts, d, span=span, decay=1)
+    before, fits = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2, 5):
+            torch.set_num_threads(threads)
+            fits.append(GroupDensity().fit(z, cell))
+    finally:
+        torch.set_num_threads(before)
+    for other in fits[1:]:
+        assert other.describe() == fits[0].describe()
+        assert other.log_prob(z[:9].double()).equal(fits[0].log_prob(z[:9].double()))
+
+
+def test_a_root_is_found_although_the_first_rows_hide_part_of_it():
+    z, cell, _ = sample([500], 256, span=30, dtype=np.float64)
+    z[:400] = z[:400].mean(0)
+    (report,) = GroupDensity().fit(z, cell).describe()
+    assert 30 <= report["rank"] <= 38
+
+
+@pytest.mark.parametrize(
+    ("cell", "counts", "message"),
+    [
+        ([0, 1, 2], [2, 1], "cell_ids: .* got 2"),
+        ([0, -1, 1], [2, 1], "cell_ids: .* got -1"),
+        ([0, 1, 1], [2, 1], "cell_ids: .* got 1"),
+        ([0, 0, 1], [2, 2], "counts: expected a sum of 3, got 4"),
+        ([0, 0, 0], [4, -1], "counts: .* got -1"),
+        ([0, 0], [2, 0], r"cell_ids: expected shape \(3,\)"),
+    ],
+)
+def test_cells_that_do_not_match_their_counts_are_refused(cell, counts, message):
+    with pytest.raises(ValueError, match=message):
+        fit.cell_moments(torch.ones(3, 2), torch.tensor(cell), torch.tensor(counts), 0)
+
+
+@pytest.mark.parametrize("name", ["counts", "rows", "scatters", "squares"])
+def test_a_damaged_state_is_refused(name):
+    z, cell, _ = sample([5, 100], 32)
+    state = GroupDensity().fit(z, cell).state_dict()
+    state[name] = state[name] + 1 if name == "counts" else state[name][1:]
+    with pytest.raises(ValueError, match="expected shape"):
+        GroupDensity().load_state_dict(state)
