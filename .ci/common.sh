@@ -28,10 +28,10 @@ new_environment() {
   (($# == 1)) || python -m pip install -q "${@:2}"
 }
 
-# An sdist, and a wheel from it. Isolated, the build tool would install a second torch.
+# An sdist, and a wheel from it, into a folder. Isolated, the build tool would install a second torch.
 build_distributions() {
   python -m pip install -q build 'setuptools>=77' ninja pybind11
-  python -m build --no-isolation --outdir "$scratch/dist" >"$scratch/build.log" 2>&1 ||
+  python -m build --no-isolation --outdir "$1" >"$scratch/build.log" 2>&1 ||
     { tail -n 50 "$scratch/build.log" && exit 1; }
 }
 
