@@ -74,7 +74,7 @@ def _score_gradient(
     *parameters: Tensor,
 ) -> tuple[Tensor, Tensor]:
     cells = Cells(*parameters)
-    grad_features, grad_probs = _fake_score_gradient(
+    grad_features, grad_probs = _empty_score_gradients(
         grad_log_density, grad_gap, features, probs, domain, need_features, *parameters
     )
     for part in reference.chunks(len(features), cells.log_norms.numel(), at_least=1024):
@@ -90,11 +90,11 @@ def _score_gradient(
     return grad_features, grad_probs
 
 
-def _fake_features_gradient(grad: Tensor, features: Tensor, *parameters: Tensor) -> Tensor:
+def _empty_features_gradient(grad: Tensor, features: Tensor, *parameters: Tensor) -> Tensor:
     return Cells(*parameters).factors.new_empty(features.shape)
 
 
-def _fake_score_gradient(
+def _empty_score_gradients(
     grad_log_density: Tensor,
     grad_gap: Tensor,
     features: Tensor,
@@ -123,5 +123,5 @@ def _register(name: str, kernel: Callable[..., object], fake: Callable[..., obje
     register_gradient(name, ("grad", "grad_gap", "features", "probs"), refuse)
 
 
-_register("_gaussian_log_density_backward", _features_gradient, _fake_features_gradient)
-_register("_fair_score_backward", _score_gradient, _fake_score_gradient)
+_register("_gaussian_log_density_backward", _features_gradient, _empty_features_gradient)
+_register("_fair_score_backward", _score_gradient, _empty_score_gradients)
