@@ -1,13 +1,16 @@
 """Time fitting a GroupDensity, FACTION's fit-and-score step, and scoring one row.
 
-python benchmarks/density_fit.py [step] [fit] [wide] [row]
+python benchmarks/density_fit.py [step] [fit] [wide] [inputs] [row]
 """
 
 import argparse
+import copy
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.linalg import cholesky, solve_triangular
 from sklearn.covariance import OAS
@@ -16,21 +19,32 @@ from torch import Tensor
 from torch.distributions import MultivariateNormal
 
 from fairkernels import GroupDensity
-from fairkernels.bench.timing import best_times
+from fairkernels.bench.timing import Call, best_times
+from fairkernels.inputs.arrays import as_tensor
 
 # Features, cells, rows a cell.
 FIT_SHAPES = [
     (2, 1, 100),
     (2, 4, 250_000),
     (2, 2000, 20),
+    (17, 1, 500),
     (33, 4, 1000),
     (33, 2000, 50),
     (128, 1, 1000),
     (128, 144, 300),
     (512, 4, 25),
     (512, 4, 2000),
+    (1023, 1, 500),
 ]
 WIDE_SHAPES = [(2048, 1, 3000), (4096, 1, 200), (4096, 1, 2500)]
+INPUT_SHAPES = [(7, 2, 150), (77, 6, 3000), (301, 3, 400)]
+INPUTS: dict[str, Callable[[np.ndarray], Any]] = {
+    "float64": lambda z: z.astype(np.float64),
+    "float16": lambda z: z.astype(np.float16),
+    "every other column": lambda z: z.repeat(2, 1)[:, ::2],
+    "data frame": lambda z: pd.DataFrame(np.asfortranarray(z)).add_prefix("x"),
+}
+COLUMNS = "| ours, ms | torch, ms | scikit-learn, ms | ratio to torch | ratio to scikit-learn |"
 STEP_ROWS = [25, 100, 250, 600]
 STEP_INPUTS = {"linear layer on 10 inputs": 10, "linear layer on 100 inputs": 100, "full rank": 600}
 
@@ -40,31 +54,83 @@ def features(rows: int, d: int, inputs: int) -> Tensor:
     return (torch.randn(rows, inputs) / torch.arange(1, inputs + 1).sqrt()) @ torch.randn(inputs, d)
 
 
-def scikit_learn_oas(z: np.ndarray, cell: np.ndarray) -> None:
+def scikit_learn_oas(z: Any, cell: np.ndarray) -> None:
     """What a scikit-learn user needs before scoring: OAS, then a Gaussian mixture's factors."""
+    z = np.asarray(z)
     for k in range(cell.max() + 1):
         covariance = OAS(store_precision=False).fit(z[cell == k].astype(np.float64)).covariance_
         lower = cholesky(covariance, lower=True, check_finite=False)
         solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False)
 
 
+def torch_oas(z: Tensor, cell: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Our model's means and Cholesky factors. It checks nothing, and inverts nothing."""
+    d, moments = z.shape[1], []
+    for label in cell.unique():
+        rows = z[cell == label].double()
+        mean = rows.mean(0)
+        rows -= mean
+        moments.append((len(rows), mean, rows.T @ rows))
+    pooled = sum(scatter.diagonal() for *_, scatter in moments) / (len(z) - len(moments))
+    weights, normals = 1 / pooled, []
+    for count, mean, scatter in moments:
+        level = float(scatter.diagonal() @ weights) / (count * d)
+        mean_square = float(scatter.square() @ weights @ weights) / (count * d) ** 2
+        excess = (count + 1) * (mean_square - level**2 / d)
+        amount = min((mean_square + level**2) / excess, 1.0) if excess > 0 else 1.0
+        scatter.mul_((1 - amount) / count).diagonal().add_(pooled, alpha=amount * level)
+        normals.append((mean, torch.linalg.cholesky(scatter.T, upper=True).T))
+    return normals
+
+
+def fit_calls(z: Any, cell: np.ndarray) -> dict[str, Call]:
+    array = np.asarray(z)
+    calls: dict[str, Callable[[], Any]] = {
+        "ours": partial(GroupDensity().fit, z, cell),
+        "torch": partial(torch_oas, as_tensor(z, "z"), torch.from_numpy(cell)),
+        "oas": partial(scikit_learn_oas, z, cell),
+    }
+    mean, lower = calls["torch"]()[0]
+    row = torch.from_numpy(array[:1].astype(np.float64))
+    expected = MultivariateNormal(mean, scale_tril=lower, validate_args=False).log_prob(row)
+    torch.testing.assert_close(calls["ours"]().log_prob(row)[:, 0, 0], expected, rtol=1e-6, atol=0)
+    if cell.any() and np.bincount(cell).min() > array.shape[1]:
+        discriminant = QuadraticDiscriminantAnalysis(reg_param=0.01)
+        calls["qda"] = partial(discriminant.fit, array.astype(np.float64), cell)
+    return calls
+
+
+def compare(case: str, calls: dict[str, Call]) -> None:
+    ours, plain, *others = best_times(calls, seconds_each=0.4).values()
+    times = " | ".join(f"{1e3 * time:.2f}" for time in (ours, plain, min(others)))
+    print(f"| {case} | {times} | {plain / ours:.1f} | {min(others) / ours:.1f} |", flush=True)
+
+
+def labelled(d: int, cells: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    return features(cells * rows, d, d).numpy(), torch.randperm(cells * rows).numpy() % cells
+
+
 def time_fit(shapes: list[tuple[int, int, int]]) -> None:
-    print("| features | cells | rows a cell | ours, ms | OAS, ms | QDA, ms | ratio to the faster |")
-    for d, cells, rows in shapes:
-        z = features(cells * rows, d, d).numpy()
-        cell = torch.randperm(len(z)).numpy() % cells
-        calls = {
-            "ours": partial(GroupDensity().fit, z, cell),
-            "oas": partial(scikit_learn_oas, z, cell),
-        }
-        if cells > 1 and rows > d:
-            discriminant = QuadraticDiscriminantAnalysis(reg_param=0.01)
-            calls["qda"] = partial(discriminant.fit, z.astype(np.float64), cell)
-        ours, *rivals = best_times(calls, seconds_each=0.4).values()
-        shown = " | ".join(
-            [f"{1e3 * time:.2f}" for time in (ours, *rivals)] + ["-"] * (3 - len(calls))
-        )
-        print(f"| {d} | {cells} | {rows} | {shown} | {min(rivals) / ours:.1f} |", flush=True)
+    print(f"| features | cells | rows a cell {COLUMNS}")
+    for shape in shapes:
+        compare(" | ".join(map(str, shape)), fit_calls(*labelled(*shape)))
+
+
+def time_inputs() -> None:
+    """Rivals cannot add rows to a fit, so against `partial_fit` they fit all the rows again."""
+    print(f"| features | cells | rows a cell | input {COLUMNS}")
+    for shape in INPUT_SHAPES:
+        z, cell = labelled(*shape)
+        case = " | ".join(map(str, shape))
+        for name, convert in INPUTS.items():
+            compare(f"{case} | {name}", fit_calls(convert(z), cell))
+        earlier = GroupDensity().fit(z[:-10], cell[:-10])
+        add = partial(add_to_copy, earlier, z[-10:], cell[-10:])
+        compare(f"{case} | partial_fit of the last 10 rows", fit_calls(z, cell) | {"ours": add})
+
+
+def add_to_copy(density: GroupDensity, z: np.ndarray, cell: np.ndarray) -> None:
+    copy.copy(density).partial_fit(z, cell)
 
 
 def fused_step(
@@ -120,6 +186,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "step": time_step,
     "fit": partial(time_fit, FIT_SHAPES),
     "wide": partial(time_fit, WIDE_SHAPES),
+    "inputs": time_inputs,
     "row": time_row,
 }
 

@@ -112,7 +112,7 @@ class FittedCells(nn.Module, Savable):
         if source is not None:
             host = source.to(HOST)
             fit = host.fit() if isinstance(host, Parameters) else fitting.fit(host, settings)
-            fitted = source.to(device), fit.to(device)
+            fitted = (host, fit) if device == HOST else (source.to(device), fit.to(device))
         # Module.__setattr__ would search each of these for parameters, a tenth of a small fit.
         vars(self).update(settings=settings, _fitted=fitted, device=device)
 

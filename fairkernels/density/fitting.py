@@ -45,7 +45,8 @@ def fit(statistics: CellStatistics, settings: Settings) -> Fit:
     except _SingularError as error:
         raise _not_positive_definite(statistics, error.args[0]) from None
     shape = statistics.shape
-    means, priors = statistics.moments.means.view(*shape, d), (counts / rows).reshape(shape)
+    means = statistics.moments.means.numpy().reshape(*shape, d)
+    priors = (counts / rows).reshape(shape)
     return assemble(low_rank, triangles, means, priors, jitter, float32=not paper)
 
 

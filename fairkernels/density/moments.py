@@ -27,8 +27,8 @@ def _checked_rows(counts: Ids, d: int) -> int:
     """The number of kept rows, once it is known that there is room for all the moments."""
     kept, large = _layout(counts, d)
     num_rows, num_scatters = int(kept.sum()), int(np.count_nonzero(large))
-    # Twice the size, because merging holds the old moments and the new.
-    check_memory(16 * d * (2 * len(counts) + num_rows + num_scatters * d), len(counts), d)
+    # Merging, and finding the low-rank forms, each hold up to three times the size.
+    check_memory(24 * d * (2 * len(counts) + num_rows + num_scatters * d), len(counts), d)
     return num_rows
 
 
@@ -65,25 +65,14 @@ class Moments:
         squares = torch.addcmul(self.squares + other.squares, between, between)
 
         kept, large = _layout(counts, d)
-        slots, steps = large.cumsum() - 1, take(between, large.nonzero()[0])
+        steps = take(between, large.nonzero()[0])
         rows, scatters = means.new_empty(num_rows, d), steps[:, :, None] * steps[:, None]
-        for part, offsets in ((self, starts(kept)), (other, starts(kept) + self.counts)):
-            own_kept, own_large = _layout(part.counts, d)
-            if len(part.scatters):
-                scatters.index_add_(0, beside(slots[own_large], step), part.scatters)
-            if not len(part.rows):
-                continue
-            owners, positions = owners_and_positions(own_kept)
-            stay, leave = (~large[owners]).nonzero()[0], large[owners].nonzero()[0]
-            if len(stay):
-                moved = take(part.rows, stay).add_(take(part.means - means, owners[stay]))
-                put(rows, offsets[owners[stay]] + positions[stay], moved)
-            if len(leave):
-                outgrown = own_kept[large]
-                ids, sizes = torch.from_numpy(slots[owners[leave]]), torch.from_numpy(outgrown)
-                added = cell_moments(take(part.rows, leave), ids, sizes, 0)[3]
-                scatters.index_add_(0, beside(outgrown.nonzero()[0], step), added)
-        return Moments(counts, means, squares, rows, scatters)
+        merged = Moments(counts, means, squares, rows, scatters)
+        for part, offsets in ((self, 0), (other, self.counts)):
+            part._add_scatters(scatters, large)
+            if num_rows:
+                part._copy_rows(merged, starts(kept) + offsets, large)
+        return merged
 
     def renumbered(self, new_ids: Ids, num_cells: int) -> "Moments":
         """The same cells under rising `new_ids`, among `num_cells` of which the rest are empty."""
@@ -106,5 +95,33 @@ class Moments:
         return cls(tensors["counts"].cpu().numpy(), *floats)
 
     def to(self, device: torch.device) -> "Moments":
+        if device == self.means.device:
+            return self
         floats = (self.means, self.squares, self.rows, self.scatters)
         return Moments(self.counts, *(tensor.to(device) for tensor in floats))
+
+    def _add_scatters(self, scatters: Tensor, large: NDArray[np.bool_]) -> None:
+        """Add these moments to `scatters`, which has one matrix for each `large` cell."""
+        kept, own = _layout(self.counts, self.d)
+        if own.any():
+            _add_at(scatters, own[large], self.scatters)
+        outgrown = kept[large]
+        if outgrown.any():
+            rows = take(self.rows, large.repeat(kept).nonzero()[0])
+            ids = torch.from_numpy(owners_and_positions(outgrown)[0])
+            added = cell_moments(rows, ids, torch.from_numpy(outgrown), 0)[3]
+            _add_at(scatters, outgrown > 0, added)
+
+    def _copy_rows(self, merged: "Moments", offsets: Ids, large: NDArray[np.bool_]) -> None:
+        """Write the rows of cells that are not `large` at `offsets`, centred on the new means."""
+        owners, positions = owners_and_positions(_layout(self.counts, self.d)[0])
+        stay = (~large[owners]).nonzero()[0]
+        rows = take(self.rows, stay).add_(take(self.means - merged.means, owners[stay]))
+        put(merged.rows, offsets[owners[stay]] + positions[stay], rows)
+
+
+def _add_at(tensor: Tensor, mask: NDArray[np.bool_], values: Tensor) -> None:
+    if len(values) == len(mask):
+        tensor.add_(values)
+    else:
+        tensor.index_add_(0, beside(mask.nonzero()[0], tensor), values)

@@ -79,7 +79,7 @@ class Parameters:
         low_rank.summaries[priors.ravel() == 0, ops.LOG_NORM] = -math.inf
         correlated = (lower.count_nonzero((1, 2)) > d).numpy().nonzero()[0]
         triangles = [_triangles(lower, cells) for cells in square_batches(correlated, d)]
-        return assemble(low_rank, triangles, self.means, priors)
+        return assemble(low_rank, triangles, self.means.numpy(), priors)
 
 
 def _triangles(lower: Tensor, cells: Ids) -> Triangles:
@@ -87,7 +87,7 @@ def _triangles(lower: Tensor, cells: Ids) -> Triangles:
     float32, tf32 = banded_errors(factors, covariances)
     summaries[:, ops.FLOAT32_ERROR] += float32.numpy()
     summaries[:, ops.TF32_ERROR] += tf32.numpy()
-    return Triangles(cells, factors, summaries)
+    return Triangles(cells, factors.numpy(), summaries)
 
 
 def _diagonal(matrices: Tensor) -> Tensor:

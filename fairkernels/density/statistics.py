@@ -1,7 +1,6 @@
 """What a density needs to know about labelled rows; batches and processes merge these."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from fairkernels.density.sizes import check_size
 from fairkernels.inputs.vocabulary import Vocabulary
 
 NO_GROUPS = Vocabulary()
+# Leaves room for the sum over all cells.
+_LARGEST_SQUARES = 1e303
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class CellStatistics:
         num_cells = len(class_names) * max(len(group_names), 1)
         check_size(num_cells, matrix.shape[1])
         moments = Moments.from_rows(matrix, cell_ids, num_cells)
-        if not math.isfinite(moments.squares.sum()):
+        if not moments.squares.cpu().numpy().max(initial=0) < _LARGEST_SQUARES:
             raise _not_finite(matrix)
         return cls(class_names, group_names, column_names(features), moments)
 
@@ -69,10 +70,8 @@ class CellStatistics:
         return CellStatistics(classes, groups, self.columns or other.columns, moments)
 
     def to(self, device: torch.device | str) -> "CellStatistics":
-        if self.moments.means.device == device:
-            return self
         moved = self.moments.to(torch.device(device))
-        return CellStatistics(self.classes, self.groups, self.columns, moved)
+        return self if moved is self.moments else replace(self, moments=moved)
 
     def _laid_out_for(self, classes: Vocabulary, groups: Vocabulary) -> Moments:
         if (classes, groups) == (self.classes, self.groups):

@@ -129,7 +129,7 @@ class Vocabulary:
         return f"Vocabulary({self.labels!r})"
 
     def union(self, other: "Vocabulary") -> "Vocabulary":
-        return Vocabulary([*self.labels, *other.labels])
+        return self if self == other else Vocabulary([*self.labels, *other.labels])
 
     def ids_in(self, other: "Vocabulary") -> Tensor:
         """Where each of these labels stands in a vocabulary that has them all."""

@@ -1,7 +1,7 @@
 """The ops behind `GroupDensity.fit`. They work in float64 and have no gradients.
 
 Moments are gathered on the features' device. The rest is small beside the features, and runs on
-the CPU. Each cell's results come with a row of `summaries`, whose columns are named here.
+the CPU. Each cell's form comes with a row of `summaries`, whose columns are named here.
 """
 
 from typing import NamedTuple
@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairkernels.ops.library import register_reference
+from fairkernels.ops import library  # noqa: F401 (loads the kernels)
 
-Summaries = NDArray[np.float64]
+Floats = NDArray[np.float64]
 
 # The last four estimate the largest error of a log-density in that arithmetic, over d + q.
 SHRINKAGE, BORROWED, LOG_NORM, FLOAT64_ERROR, FLOAT32_ERROR, INT16_ERROR, TF32_ERROR = range(7)
@@ -41,9 +41,9 @@ class LowRankForms(NamedTuple):
     """Every cell. An empty one has rank 0, and one with no such form the rank TRIANGULAR."""
 
     ranks: NDArray[np.int32]
-    factors: Tensor  # (sum of the ranks, d), in cell order
-    diagonals: Tensor  # (cells, d)
-    summaries: Summaries
+    factors: Floats  # (sum of the ranks, d), in cell order
+    diagonals: Floats  # (cells, d)
+    summaries: Floats
 
 
 def cell_moments(
@@ -53,7 +53,8 @@ def cell_moments(
 
     A small cell has at most `max_kept_rows` rows. `cell_ids` and `counts` are on the CPU.
     """
-    return _OPS._cell_moments.default(features, cell_ids, counts, max_kept_rows)
+    function = _OPS._cell_moments.default if features.is_cpu else reference_cell_moments
+    return function(features, cell_ids, counts, max_kept_rows)
 
 
 def reference_cell_moments(
@@ -90,21 +91,20 @@ def pooled_variances(counts: Tensor, means: Tensor, squares: Tensor) -> Tensor:
 
 
 def low_rank_forms(moments: RegularisedMoments, max_rank: int) -> LowRankForms:
-    ranks, factors, diagonals, summaries = _OPS._low_rank_forms.default(max_rank, *moments)
-    return LowRankForms(ranks.numpy(), factors, diagonals, summaries.numpy())
+    return LowRankForms._make(map(Tensor.numpy, _OPS._low_rank_forms.default(max_rank, *moments)))
 
 
 def covariances(moments: RegularisedMoments, cells: Tensor) -> Tensor:
     return _OPS._covariances.default(cells, *moments)[0]
 
 
-def triangular_forms(moments: RegularisedMoments, cells: Tensor) -> tuple[Tensor, Summaries]:
+def triangular_forms(moments: RegularisedMoments, cells: Tensor) -> tuple[Floats, Floats]:
     """The inverses of the cells' Cholesky factors. A cell that has none gets infinite errors."""
     factors, summaries = _OPS._triangular_forms.default(cells, *moments)
-    return factors, summaries.numpy()
+    return factors.numpy(), summaries.numpy()
 
 
-def given_forms(lower: Tensor) -> tuple[Tensor, Tensor, Summaries]:
+def given_forms(lower: Tensor) -> tuple[Tensor, Tensor, Floats]:
     """From (cells, d, d) Cholesky factors: the covariances, and the factors' inverses."""
     products, factors, summaries = _OPS._given_forms.default(lower)
     return products, factors, summaries.numpy()
@@ -114,7 +114,4 @@ def diagonal_forms(variances: Tensor) -> LowRankForms:
     """Cells with these (cells, d) variances and no correlations: the low-rank form of rank 0."""
     summaries = _OPS._diagonal_forms.default(variances).numpy()
     ranks = np.zeros(len(variances), np.int32)
-    return LowRankForms(ranks, variances[:0], variances.reciprocal(), summaries)
-
-
-register_reference("_cell_moments", reference_cell_moments)
+    return LowRankForms(ranks, variances[:0].numpy(), variances.reciprocal().numpy(), summaries)

@@ -56,11 +56,13 @@ def test_fixed_shrinkage_and_ridge(rows, shrinkage, ridge):
     assert (report["shrinkage"], report["ridge"], report["group"]) == (shrinkage, ridge, None)
 
 
-def test_units_of_the_columns_do_not_change_the_scores():
+@pytest.mark.parametrize("digits", [6, 120])
+def test_units_of_the_columns_do_not_change_the_scores(digits):
     z, y, s = labelled([[20, 30], [100, 9]], 48, dtype=np.float64)
-    units = np.logspace(-6, 6, 48)
+    units = np.logspace(-6, 6, 48) * 10.0 ** (digits - 6)
     plain, scaled = (GroupDensity(ridge=0).fit(z * u, y, s).score(z * u) for u in (1, units))
-    assert_allclose(scaled, plain, rtol=1e-9)
+    assert_allclose(scaled.log_density + np.log(units).sum(), plain.log_density, rtol=1e-9)
+    assert_allclose(scaled.gap, plain.gap, rtol=1e-9)
 
 
 def test_few_rows_one_row_no_rows_and_equal_rows():

@@ -140,3 +140,13 @@ def test_pipeline_passes_groups_through_a_search():
     search.fit(z, labels, groupdensityclassifier__sensitive_features=s)
     assert search.best_estimator_[-1].density_.groups == [0, 1]
     assert (search.predict(z) == labels).mean() > 0.8
+
+
+def test_diagonal_correlated_and_empty_cells_together():
+    covariances = np.stack([np.diag([1.0, 2, 3]), np.eye(3) + 1, np.zeros((3, 3))])[None]
+    means, pool = np.arange(9.0).reshape(1, 3, 3), np.eye(3)
+    density = GroupDensity.from_parameters(means, covariances, [[0.5, 0.5, 0]])
+    assert [report["form"] for report in density.describe()] == ["low-rank", "triangular", "empty"]
+    expected = log_densities(pool, means[:, :2], covariances[:, :2])[0]
+    assert_allclose(density.log_prob(pool)[..., :2], expected)
+    assert density.log_prob(pool)[..., 2].eq(-torch.inf).all()

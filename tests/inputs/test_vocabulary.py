@@ -52,3 +52,21 @@ def test_numbers_match_across_types():
     ]
     with pytest.raises(ValueError, match="expected one of -1, 1, got 2 in row 0"):
         vocabulary.encode([2], "y")
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([True, False, True], bool),
+        ([127, -128] * 40, np.int8),
+        ([255, 250] * 4, np.uint8),
+        ([2**64 - 1, 2**64 - 2], np.uint64),
+        ([-(2**63) + 1, -(2**63)], np.int64),
+        ([2.5, 1.0], np.float32),
+    ],
+)
+@pytest.mark.parametrize("declared", [[], [-7, 251]])
+def test_one_pass_gives_sorted_labels_and_their_ids(values, dtype, declared):
+    vocabulary, ids = Vocabulary.with_ids(np.array(values, dtype), "y", declared)
+    assert vocabulary.labels == sorted({*values, *declared})
+    assert [vocabulary.labels[i] for i in ids] == values

@@ -77,8 +77,8 @@ def test_triangular_forms_invert_the_covariances(device, d):
     products, *given = fit.given_forms(torch.from_numpy(lower))
     assert_allclose(products, lower @ lower.transpose(0, 2, 1), atol=1e-13)
     for factors, summaries in (fit.triangular_forms(moments, cells), given):
-        assert not factors.triu(1).any()
-        assert_allclose(factors.numpy() @ lower, [np.eye(d)] * 2, atol=1e-11)
+        assert not np.triu(factors, 1).any()
+        assert_allclose(np.asarray(factors) @ lower, [np.eye(d)] * 2, atol=1e-11)
         assert_allclose(summaries[:, fit.LOG_NORM], log_norms, rtol=1e-12)
 
 
