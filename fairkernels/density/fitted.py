@@ -29,6 +29,8 @@ def constants() -> Iterator[None]:
 
 
 class FittedCells(nn.Module, Savable):
+    """The state of a `GroupDensity`, which adds the ways to fit it and to score with it."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings, self.device = settings, HOST
@@ -113,7 +115,7 @@ class FittedCells(nn.Module, Savable):
             host = source.to(HOST)
             fit = host.fit() if isinstance(host, Parameters) else fitting.fit(host, settings)
             fitted = (host, fit) if device == HOST else (source.to(device), fit.to(device))
-        # Module.__setattr__ would search each of these for parameters, a tenth of a small fit.
+        # Module.__setattr__ would search each of these for parameters, which a small fit notices.
         vars(self).update(settings=settings, _fitted=fitted, device=device)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FittedCells":

@@ -112,6 +112,14 @@ def test_moving_a_parent_moves_the_density(density):
     assert density.score(torch.empty(5, 32, device="meta")).gap.shape == (5,)
 
 
+def test_a_density_stays_on_its_device_when_fitted_or_loaded(density):
+    fitted, loaded = fk.GroupDensity().to("meta").fit(*sample()), fk.GroupDensity().to("meta")
+    loaded.load_state_dict(density.state_dict())
+    for moved in (fitted, loaded):
+        assert all(tensor.is_meta for tensor in moved.cells if tensor is not None)
+        assert moved.state_dict()["means"].is_meta
+
+
 def test_copies_score_alike(density, tmp_path):
     z = sample()[0]
     file = io.BytesIO()

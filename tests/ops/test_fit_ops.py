@@ -48,6 +48,11 @@ def test_moments(device, function, d):
     check_moments(function(z.to(device), cell, counts, 20), z, cell, counts, 20)
 
 
+def test_the_reference_reads_a_long_cell_in_slices():
+    z, cell, counts = sample([70_000], 64)
+    check_moments(fit.reference_cell_moments(z, cell, counts, 20), z, cell, counts, 20)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("function", [fit.cell_moments, fit.reference_cell_moments])
 def test_moments_of_any_type_and_layout(device, function, layout):
