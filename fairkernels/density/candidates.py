@@ -35,7 +35,7 @@ def host_column(values: Any, name: str) -> Floats:
         raise ValueError(
             f"{name} must hold one number a row, got shape {column.shape} of {column.dtype}"
         )
-    return column
+    return column if column.dtype.char in "efd" else column.astype(np.float64)
 
 
 class Candidates:

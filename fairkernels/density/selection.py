@@ -11,7 +11,7 @@ import torch.distributed as dist
 from fairkernels.density.candidates import Block, Candidates, Floats, host_column
 from fairkernels.density.pool_scores import score
 from fairkernels.density.sharded import check_agreed, gather
-from fairkernels.density.walk import check_walk, walk
+from fairkernels.density.walk import Scale, check_walk, walk
 from fairkernels.density.weighting import Weighting, check_weighting, score_terms
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def select_from_scores(
     check_walk(n, seed, alpha)
     check_agreed(process_group, n=n, seed=seed, alpha=alpha)
     candidates, weighting = _weighted(scores, exclude, gap_weight, domain, process_group)
-    return torch.from_numpy(walk(candidates, weighting.keys, weighting.weights, n, seed, alpha))
+    return torch.from_numpy(walk(candidates, weighting.keys, weighting.scale, n, seed, alpha))
 
 
 def query_weights(
@@ -129,7 +129,7 @@ def draw(
             raise ValueError(f"weights must be finite and 0 or more, but row {row} has {value}")
         return keys
 
-    return torch.from_numpy(walk(candidates, keys_of, np.abs, n, seed, alpha))
+    return torch.from_numpy(walk(candidates, keys_of, Scale(0.0, 1.0), n, seed, alpha))
 
 
 def _check_one_density(density: GroupDensity, process_group: dist.ProcessGroup) -> None:

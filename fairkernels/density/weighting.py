@@ -11,16 +11,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 
 from fairkernels.density.candidates import Block, Candidates, Floats, host_column
 from fairkernels.density.sharded import gather
+from fairkernels.density.walk import Scale
+from fairkernels.inputs.arrays import as_tensor
+from fairkernels.ops.selection import density_keys
 
 DOMAINS = ("log", "density")
 # Standardised terms that cancel to within this leave only rounding noise.
 NO_SPREAD = 1e-9
 _PART_ROWS = 10_000
-_TINY = 1e-250
 _GRID_STEPS = 2.0**40
 _ROUNDING_BITS = 0x433 << 52  # those of 2.0**52
 
@@ -92,30 +93,6 @@ def _rounded_sums(steps: Floats) -> tuple[int, int]:
     return total, near + (wrapped - near + 2**63) % 2**64 - 2**63
 
 
-def _density_keys(
-    log_density: Floats, log_gap: Floats, log_scale: float, log_gap_weight: float
-) -> Floats:
-    """The density less the weighted gap, in units of the pool's largest term.
-
-    In many dimensions that underflows for most rows. They get tiny stand-ins that keep their order.
-    """
-    logs = np.array((log_density, log_gap), dtype=np.float64)
-    logs -= log_scale
-    logs[1] += log_gap_weight
-    # torch vectorises exp in float64 on CPUs where NumPy does not. Both are slow in underflow.
-    terms = np.maximum(logs, -700.0)
-    torch.from_numpy(terms).exp_()
-    keys: Floats = terms[0] - terms[1]
-    tiny = (np.abs(keys) < _TINY).nonzero()[0]
-    if tiny.size:
-        density, gap = logs.take(tiny, axis=1)
-        larger = np.maximum(density, gap)
-        log_share = np.minimum(density, gap) - larger
-        torch.from_numpy(log_share).expm1_().neg_().log_()
-        keys[tiny] = np.copysign(_TINY, density - gap) / (1 - larger - log_share)
-    return keys
-
-
 class Weighting:
     """Orders a pool's rows, lowest key first, and turns keys into weights in [0, 1]."""
 
@@ -131,14 +108,15 @@ class Weighting:
             self._density_counts = density_factor > 0
             unit = 1 / density_factor if self._density_counts else 1.0
             self._gap_factor = -gap_weight * self._inverse_spread(gap, gap_span) * unit
-            self._least_extent = NO_SPREAD * unit
+            least_extent = NO_SPREAD * unit
         else:
-            self._least_extent = 0.0
+            least_extent = 0.0
             self._log_gap_weight = math.log(gap_weight) if gap_weight else -math.inf
             self._log_scale = max(density_span[1], gap_span[1] + self._log_gap_weight)
         self._keys: Floats | None = None  # kept for a pool of one block
         local = _union(_span(self.keys(block)) for block in rows.blocks())
-        self._lowest, self._highest = _union(gather(local, rows.process_group))
+        lowest, highest = _union(gather(local, rows.process_group))
+        self.scale = Scale(highest, highest - lowest if highest - lowest > least_extent else 0.0)
 
     def keys(self, block: Block) -> Floats:
         """The score u, up to a shift and a positive factor that are the same for all rows."""
@@ -153,18 +131,17 @@ class Weighting:
             if self._density_counts:
                 keys += log_density
             return keys
-        parts = [
-            _density_keys(log_density[part], gap[part], self._log_scale, self._log_gap_weight)
-            for part in _parts(len(gap))
-        ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        # In units of the pool's largest term. In many dimensions that underflows for most rows,
+        # which get tiny stand-ins that keep their order.
+        shifts = -self._log_scale, self._log_gap_weight - self._log_scale
+        return density_keys(
+            as_tensor(log_density, "scores"), as_tensor(gap, "scores"), *shifts
+        ).numpy()
 
     def weights(self, keys: Floats) -> Floats:
         """One minus the min-max normalised score."""
-        extent = self._highest - self._lowest
-        if not extent > self._least_extent:
-            return np.ones_like(keys)
-        weights: Floats = (self._highest - keys) / extent
+        highest, extent = self.scale
+        weights: Floats = (highest - keys) / extent if extent else np.ones_like(keys)
         return weights
 
     def _checked_spans(self) -> tuple[Span, Span]:

@@ -44,8 +44,10 @@ def test_density_domain_is_the_printed_equation_at_any_scale(offset):
     np.testing.assert_allclose(weights, expected, atol=1e-11)
 
 
-def test_density_domain_ranks_rows_whose_densities_underflow():
-    terms = rows(200).double().T[:2] * 600
+@pytest.mark.parametrize("closeness", [600, 0.3, 1e-9])
+def test_density_domain_ranks_rows_whose_densities_underflow(closeness):
+    terms = rows(200).double().T[:2] * torch.tensor([[600], [closeness]])
+    terms[1] += terms[0]
     exact = [Decimal(density).exp() - Decimal(gap).exp() for density, gap in terms.T.tolist()]
     picks = select_from_scores(Scores(*terms), 200, domain="density")
     assert picks.tolist() == sorted(range(200), key=exact.__getitem__)
