@@ -8,6 +8,7 @@ MetricFrame gives the three rates only.
 
 import argparse
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,18 +20,24 @@ from fairkernels.bench.timing import best_times
 RATES = ("true_positive_rate", "false_positive_rate", "selection_rate")
 
 
-def ours(labels: np.ndarray, decisions: np.ndarray, columns: pd.DataFrame) -> pd.DataFrame:
-    report = fk.audit(labels, decisions, columns)
+def ours(labels: Any, decisions: Any, columns: pd.DataFrame, weights: Any) -> pd.DataFrame:
+    report = fk.audit(labels, decisions, columns, sample_weight=weights)
     report.verdict(0.1)
     if not report.noise_floor > 0:
         raise SystemExit("no noise floor")
     return report.by_group
 
 
-def theirs(labels: np.ndarray, decisions: np.ndarray, columns: pd.DataFrame) -> pd.DataFrame:
+def theirs(labels: Any, decisions: Any, columns: pd.DataFrame, weights: Any) -> pd.DataFrame:
     functions = {name: getattr(metrics, name) for name in RATES}
     frame = metrics.MetricFrame(
-        metrics=functions, y_true=labels, y_pred=decisions, sensitive_features=columns
+        metrics=functions,
+        y_true=labels,
+        y_pred=decisions,
+        sensitive_features=columns,
+        sample_params=None
+        if weights is None
+        else {name: {"sample_weight": weights} for name in RATES},
     )
     return frame.by_group
 
@@ -45,12 +52,15 @@ def main() -> None:
     sizes = {"sex": 2, "race": 9, "age": 4}
     codes = pd.DataFrame({name: random.integers(size, size=rows) for name, size in sizes.items()})
     text = "group " + codes.astype(str)
-    tables = {"integers": codes, "categories": text.astype("category"), "strings": text}
+    tables = {
+        "integers": (codes, None),
+        "categories": (text.astype("category"), None),
+        "strings": (text, None),
+        "weighted": (codes, random.lognormal(size=rows)),
+    }
 
-    for kind, columns in tables.items():
-        calls = {
-            call.__name__: partial(call, labels, decisions, columns) for call in (ours, theirs)
-        }
+    for kind, table in tables.items():
+        calls = {call.__name__: partial(call, labels, decisions, *table) for call in (ours, theirs)}
         np.testing.assert_allclose(calls["ours"]()[list(RATES)], calls["theirs"]()[list(RATES)])
         fast, slow = best_times(calls).values()
         print(

@@ -69,6 +69,26 @@ def class_parity(rows: int) -> Pair:
     )
 
 
+def class_odds(rows: int, classes: int) -> Pair:
+    groups = sample(rows, 4, torch.float32, "cpu")[2]
+    scores, y = torch.randn(rows, classes, requires_grad=True), torch.randint(classes, (rows,))
+
+    def plain() -> Tensor:
+        shares, ids = scores.softmax(1), torch.add(y, groups, alpha=classes)
+        sums = torch.zeros(4 * classes, classes).index_add(0, ids, shares).view(4, classes, -1)
+        counts = torch.bincount(ids, minlength=4 * classes).view(4, classes)
+        hits = sums.diagonal(dim1=1, dim2=2)
+        sums = torch.stack([hits, sums.sum(1) - hits])
+        counts = torch.stack([counts, counts.sum(1, keepdim=True) - counts])
+        overall = sums.sum(1, keepdim=True) / counts.sum(1, keepdim=True).clamp(min=1)
+        return ((sums / counts.clamp(min=1) - overall).abs() * counts.sign()).sum() / classes
+
+    return (
+        lambda: torch.autograd.grad(fk.equalized_odds_penalty(scores, y, groups, 4), scores),
+        lambda: torch.autograd.grad(plain(), scores),
+    )
+
+
 def rates(rows: int, groups: int = 72, hard: bool = False, numpy: bool = False) -> Pair:
     columns = [column.detach() for column in sample(rows, groups, torch.float32, "cpu")]
     arguments = *(column.numpy() if numpy else column for column in columns), groups
@@ -83,21 +103,23 @@ def rates_of_series(rows: int) -> Pair:
     )
 
 
-def rates_with_gradient(rows: int) -> Pair:
-    arguments = *sample(rows, 72, torch.float32, "cpu"), 72
+def rates_with_gradient(rows: int, groups: int = 72) -> Pair:
+    arguments = *sample(rows, groups, torch.float32, "cpu"), groups
     return (
         partial(with_gradient, lambda *rows: our_tpr(*rows).sum(), *arguments),
         partial(with_gradient, lambda *rows: plain_tpr(*rows).sum(), *arguments),
     )
 
 
-def audit(rows: int, rival: str) -> Pair:
+def audit(rows: int, rival: str, frame: bool = False) -> Pair:
     logits, y, ids = (column.detach() for column in sample(rows, 72, torch.float32, "cpu"))
     decisions, columns = (logits > 0).long(), torch.stack([ids % 2, ids // 2 % 9, ids // 18], 1)
 
+    features = pd.DataFrame(columns.numpy()) if frame else columns
+
     def with_torch() -> Tensor:
         joint = torch.zeros_like(y)
-        for column in columns.T:
+        for column in (torch.tensor(features.to_numpy()) if frame else columns).T:
             values, codes = column.unique(return_inverse=True)
             joint = joint * len(values) + codes
         found, groups = joint.unique(return_inverse=True)
@@ -109,7 +131,7 @@ def audit(rows: int, rival: str) -> Pair:
         parts = table.groupby([0, 1, 2])
         return [confusion_matrix(part.y, part.decision, labels=[0, 1]) for _, part in parts]
 
-    ours = partial(fk.audit, y, decisions, columns)
+    ours = partial(fk.audit, y, decisions, features)
     if rival == "torch":
         return lambda: ours().equal_opportunity_difference, with_torch
     return lambda: ours().to_dict(), with_scikit_learn
@@ -123,17 +145,24 @@ CASES: dict[str, Callable[[int], Pair]] = {
     "penalty, strided": partial(penalty, step=2),
     "penalty, 2 groups": partial(penalty, groups=2),
     "penalty, 2,000 groups": partial(penalty, groups=2000),
+    "penalty, 70,001 groups": partial(penalty, groups=70_001),
     "penalty, a million groups": partial(penalty, groups=10**6),
     "penalty, float labels -1/1": partial(recoded, negative=-1, dtype=torch.float32),
     "penalty, labels 1/2": partial(recoded, negative=2, dtype=torch.int64, pos_label=2),
     "parity of 5 classes": class_parity,
+    "odds of 3 classes": partial(class_odds, classes=3),
+    "odds of 40 classes": partial(class_odds, classes=40),
     "rates": rates,
     "rates, hard": partial(rates, hard=True),
+    "rates, 5,003 groups": partial(rates, groups=5003),
+    "rates, 70,001 groups": partial(rates, groups=70_001),
     "rates, a million groups": partial(rates, groups=10**6),
     "rates, NumPy": partial(rates, numpy=True),
     "rates, pandas": rates_of_series,
     "rates with gradient": rates_with_gradient,
+    "rates with gradient, a million": partial(rates_with_gradient, groups=10**6),
     "audit, one figure": partial(audit, rival="torch"),
+    "audit, one figure, pandas": partial(audit, rival="torch", frame=True),
     "audit, against scikit-learn": partial(audit, rival="scikit-learn"),
 }
 
@@ -143,12 +172,12 @@ def main() -> None:
     parser.add_argument("--only", default="", help="cases whose name holds this text")
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 333, 30_011, 1_000_003])
     options = parser.parse_args()
-    print(f"{'rows':<28}" + "".join(f"{rows:>12,}" for rows in options.rows))
+    print(f"{'rows':<32}" + "".join(f"{rows:>12,}" for rows in options.rows))
     for name, case in CASES.items():
         if options.only in name:
             pairs = (dict(zip("ab", case(rows), strict=True)) for rows in options.rows)
             times = (best_times(pair, seconds_each=0.03) for pair in pairs)
-            print(f"{name:<28}" + "".join(f"{t['b'] / t['a']:>12.2f}" for t in times), flush=True)
+            print(f"{name:<32}" + "".join(f"{t['b'] / t['a']:>12.2f}" for t in times), flush=True)
 
 
 if __name__ == "__main__":

@@ -17,11 +17,59 @@ struct KeptRows {
   void* slopes;      // the sigmoid's, times the weight: double for double logits, else float
 };
 
-FK_DECLARE_PER_ISA(void rates(const RatesParams& params, KeptRows kept, const Threads& threads))
+// Returns whether any unlabelled row was counted.
+FK_DECLARE_PER_ISA(bool rates(const RatesParams& params, KeptRows kept, const Threads& threads))
+
+// Lists the groups that have rows in `present`, and returns how many. Each row's id is its group's
+// place in that list, or -1. It reads `rows`, `groups` and `num_groups`.
+FK_DECLARE_PER_ISA(int64_t renumber(const RatesParams& params, int32_t* ids, int64_t* present))
 
 // The gradient is multiplied by `scale`.
 FK_DECLARE_PER_ISA(void rates_backward(const RatesParams& params, KeptRows kept, double scale,
                                        const Threads& threads))
+
+// Whether any of these groups has a count in the column.
+FK_INLINE bool has_rows(const double* counts, int64_t begin, int64_t end, RateColumn column) {
+  for (int64_t group = begin; group < end; ++group) {
+    if (counts[group * kRateColumns + column] > 0) return true;
+  }
+  return false;
+}
+
+// `value` or 0, with no branch: whether a rate is empty is hard to predict.
+FK_INLINE double only_if(bool condition, double value) {
+  return bit_cast<double>(bit_cast<int64_t>(value) & -int64_t{condition});
+}
+
+inline constexpr int64_t kRangeGroups = 8192;
+
+// Calls task(number, begin, end) for ranges that depend on `groups` alone.
+template <class Task>
+void each_group_range(const Threads& threads, int64_t groups, const Task& task) {
+  const int64_t ranges = (groups + kRangeGroups - 1) / kRangeGroups;
+  Tickets tickets;
+  threads.run(int(smaller<int64_t>(threads.count, ranges)), [&](int) {
+    for (int64_t range; (range = tickets.take()) < ranges;) {
+      task(range, range * kRangeGroups, smaller((range + 1) * kRangeGroups, groups));
+    }
+  });
+}
+
+enum Rate : int32_t { kFpr, kTpr, kSelectionRate, kRates };
+
+struct RateTable {
+  int64_t groups;
+  const double* counts;
+  RateColumn negatives;  // kUnlabelled when labels are coded -1 and 1
+};
+
+void rates_of_table(const RateTable& table, const double* sums, double* const (&rates)[kRates],
+                    const Threads& threads);
+
+// The whole gradient of the sums, from their own and the rates'. Any of those may have no data.
+void slopes_of_table(const RateTable& table, const double* grad_sums,
+                     const ColumnView (&grad_rates)[kRates], double* slopes,
+                     const Threads& threads);
 
 // The values are those of fairkernels/ops/rates_reference.py, which defines the penalties.
 enum class Criterion : int32_t { EqualizedOdds, EqualOpportunity, DemographicParity };
@@ -35,10 +83,10 @@ struct PenaltyParams {
   Criterion criterion;
   Form form;
   double damping;
-  RateColumn negatives;  // kUnlabelled when labels are coded -1 and 1
+  RateColumn negatives;
 };
 
 // Returns the penalty, and replaces each sum with the penalty's derivative by it.
-double rate_penalty(const PenaltyParams& params);
+double rate_penalty(const PenaltyParams& params, const Threads& threads);
 
 }  // namespace fk::cpu

@@ -53,34 +53,53 @@ void find_slopes(const RatesParams& p, Block<T>& block) {
   }
 }
 
-// `table` has an entry for the invalid slot, and for every value of a byte.
-template <class T, class Slot>
-void write_gradients(const RatesParams& p, const T* table, const Slot* slots, const T* slopes,
+// Each slot's gradient, scaled in advance. The invalid slot, and every value of a byte, has one.
+template <class T>
+struct ScaledTable {
+  const T* entries;
+  uint32_t invalid;
+
+  template <class Slot>
+  FK_INLINE T operator[](Slot slot) const {
+    return entries[sizeof(Slot) == 1 ? slot : smaller(uint32_t(slot), invalid)];
+  }
+};
+
+// The same values, for a table with more slots than there are rows to look them up.
+template <class T>
+struct UnscaledTable {
+  const double* entries;
+  uint32_t invalid;
+  double scale;
+
+  FK_INLINE T operator[](uint32_t slot) const {
+    return slot < invalid ? T(entries[slot] * scale) : 0;
+  }
+};
+
+template <class T, class Table, class Slot>
+void write_gradients(const RatesParams& p, const Table table, const Slot* slots, const T* slopes,
                      int64_t first, int count) {
   T wide[kBlockRows];
   const bool narrow = p.logits.dtype != Block<T>::kDType;
   T* gradients = narrow ? wide : static_cast<T*>(p.grad_logits) + first;
-  const uint32_t invalid = p.slots();
-  const auto entry = [&](int i) {
-    return table[sizeof(Slot) == 1 ? slots[i] : smaller(uint32_t(slots[i]), invalid)];
-  };
   int i = 0;
   for (; i + kLanes<T> <= count; i += kLanes<T>) {
     prefetch(slopes + i, sizeof(wide));
     prefetch(gradients + i, sizeof(wide));
     Vec<T> entries{};
-    for (int lane = 0; lane < kLanes<T>; ++lane) entries[lane] = entry(i + lane);
+    for (int lane = 0; lane < kLanes<T>; ++lane) entries[lane] = table[slots[i + lane]];
     store(gradients + i, entries * load<Vec<T>>(slopes + i));
   }
-  for (; i < count; ++i) gradients[i] = entry(i) * slopes[i];
+  for (; i < count; ++i) gradients[i] = table[slots[i]] * slopes[i];
   if constexpr (std::is_same_v<T, float>) {
     uint16_t* to = static_cast<uint16_t*>(p.grad_logits) + first;
     if (narrow) write_narrow(wide, count, p.logits.dtype, to);
   }
 }
 
-template <class T>
-void differentiate(const RatesParams& p, KeptRows kept, const T* table, Block<T>& block) {
+template <class T, class Table>
+void differentiate(const RatesParams& p, KeptRows kept, const Table table, Block<T>& block) {
   if (!kept.slots) {
     find_slopes(p, block);
     return write_gradients(p, table, block.slots, block.values, block.first, block.count);
@@ -91,15 +110,9 @@ void differentiate(const RatesParams& p, KeptRows kept, const T* table, Block<T>
   });
 }
 
-template <class T>
-void backward(const RatesParams& p, KeptRows kept, double scale, const Threads& threads) {
-  const int32_t slots = p.slots(), size = larger(slots, int32_t{UINT8_MAX}) + 1;
-  const Scratch<T> scratch(size);
-  T* table = scratch.data();
-  scale *= p.inverse_temperature;
-  for (int32_t slot = 0; slot < slots; ++slot) table[slot] = T(p.grad_sums[slot] * scale);
-  for (int32_t slot = slots; slot < size; ++slot) table[slot] = 0;
-
+template <class T, class Table>
+void differentiate_rows(const RatesParams& p, KeptRows kept, const Table table,
+                        const Threads& threads) {
   Tickets tickets;
   threads.run(int(smaller<int64_t>(threads.count, p.rows / kTicketRows)), [&](int) {
     Block<T> block;
@@ -111,6 +124,20 @@ void backward(const RatesParams& p, KeptRows kept, double scale, const Threads& 
       }
     }
   });
+}
+
+template <class T>
+void backward(const RatesParams& p, KeptRows kept, double scale, const Threads& threads) {
+  const uint32_t slots = p.slots(), size = larger(slots, uint32_t{UINT8_MAX}) + 1;
+  scale *= p.inverse_temperature;
+  if (slots > p.rows) {
+    return differentiate_rows<T>(p, kept, UnscaledTable<T>{p.grad_sums, slots, scale}, threads);
+  }
+  const Scratch<T> scratch(size);
+  T* table = scratch.data();
+  for (uint32_t slot = 0; slot < slots; ++slot) table[slot] = T(p.grad_sums[slot] * scale);
+  for (uint32_t slot = slots; slot < size; ++slot) table[slot] = 0;
+  differentiate_rows<T>(p, kept, ScaledTable<T>{table, slots}, threads);
 }
 
 }  // namespace

@@ -11,6 +11,14 @@ namespace {
 
 constexpr int kBlockRows = 512, kStepRows = kLanes<float> < 8 ? 8 : kLanes<float>;
 
+constexpr int64_t kMostParts = 64;
+
+// How many parts to cut the rows into, given how many would be worth their tables. It is even,
+// or 1.
+FK_INLINE int64_t count_parts(int64_t worthwhile) {
+  return worthwhile < 2 ? 1 : smaller(worthwhile, kMostParts) & ~int64_t{1};
+}
+
 #ifdef __AVX2__
 // Narrows int64 ids eight at a time. One test of all their high bits at the end is much cheaper
 // than 64-bit comparisons row by row.

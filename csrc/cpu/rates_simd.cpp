@@ -1,14 +1,23 @@
 // Sums and counts per group and label. Rows are cut into parts by the input's size alone, and the
 // parts are added in order, so the number of threads cannot change a bit of the result.
-#include "cpu/rates_block.h"
+#include "cpu/rates_buckets.h"
 
 namespace fk::cpu {
 namespace {
 
-constexpr int64_t kLeastPartRows = 16384, kMostParts = 64;
+constexpr int64_t kLeastPartRows = 16384;
+// Larger tables are filled by buckets, from this many runs at a time.
+constexpr int64_t kCachedSlots = 1 << 19, kMostRuns = 128;
 
 struct Table {
   double *sums, *counts;
+
+  void clear(int64_t first_group, int64_t end) const {
+    for (double* table : {sums, counts}) {
+      memset(table + first_group * kRateColumns, 0,
+             (end - first_group) * kRateColumns * sizeof(double));
+    }
+  }
 };
 
 // A table that fits in the L1 cache several times over. Neighbouring rows go to different copies,
@@ -89,19 +98,18 @@ void add_block(const RatesParams& p, KeptRows kept, const Block<T>& block, Small
 
 template <bool Weighted, class T>
 void add_block(const RatesParams& p, KeptRows, const Block<T>& block, Table table) {
-  constexpr int kAhead = 24, kCachedSlots = 1 << 15;
-  const bool far = p.slots() > kCachedSlots;
   for (int i = 0, n = block.count, invalid = p.slots(); i < n; ++i) {
-    if (far && i + kAhead < n) {
-      prefetch(table.sums + block.slots[i + kAhead], 0);
-      prefetch(table.counts + block.slots[i + kAhead], 0);
-    }
     const int32_t slot = block.slots[i];
     if (slot == invalid) continue;
     const double weight = Weighted ? block.weights[i] : 1.0;
     table.sums[slot] += weight * block.values[i];
     table.counts[slot] += weight;
   }
+}
+
+template <bool, class T, bool Weighted>
+void add_block(const RatesParams& p, KeptRows, const Block<T>& block, Run<T, Weighted>& run) {
+  run.append(block, p.slots());
 }
 
 template <class Slot>
@@ -129,11 +137,12 @@ int64_t add_rows(const RatesParams& p, KeptRows kept, int64_t begin, int64_t end
 }
 
 template <class T>
-int64_t tally_part(const RatesParams& p, KeptRows kept, int64_t begin, int64_t end, Table table) {
+int64_t tally_part(const RatesParams& p, KeptRows kept, int64_t begin, int64_t end, Table table,
+                   const Threads& helpers) {
   const int32_t slots = p.slots();
   if (slots >= SmallTable::kSlots || end - begin < SmallTable::kCopies * slots) {
-    memset(table.sums, 0, slots * sizeof(double));
-    memset(table.counts, 0, slots * sizeof(double));
+    each_group_range(helpers, p.num_groups,
+                     [&](int64_t, int64_t from, int64_t to) { table.clear(from, to); });
     return add_rows<T>(p, kept, begin, end, table);
   }
   alignas(64) SmallTable small;
@@ -148,39 +157,99 @@ int64_t tally_part(const RatesParams& p, KeptRows kept, int64_t begin, int64_t e
   return invalid_rows;
 }
 
-}  // namespace
+void note_unlabelled(const RatesParams& p, int64_t first_group, int64_t end, bool& found) {
+  if (has_rows(p.counts, first_group, end, kUnlabelled))
+    __atomic_store_n(&found, true, __ATOMIC_RELAXED);
+}
 
-namespace FK_ISA {
-
-void rates(const RatesParams& p, KeptRows kept, const Threads& threads) {
+template <class T>
+bool tally_by_parts(const RatesParams& p, KeptRows kept, const Threads& threads) {
   const int64_t slots = p.slots();
-  // At least four rows a slot, so that the parts' tables take at most four bytes a row.
-  const int64_t most = smaller(p.rows / larger(kLeastPartRows, 4 * slots), kMostParts);
-  const int64_t parts = most < 2 ? 1 : most & ~int64_t{1};
+  // The parts' tables take at most four bytes a row, or else there is one extra table.
+  const int64_t worthwhile = larger(p.rows / (4 * slots), smaller(2 * p.rows / slots, int64_t{2}));
+  const int64_t parts = count_parts(smaller(p.rows / kLeastPartRows, worthwhile));
   const int64_t part_rows = ceil_div(ceil_div(p.rows, parts), kBlockRows) * kBlockRows;
   const Scratch<double> scratch((parts - 1) * 2 * slots);
   const auto table_of = [&](int64_t part) -> Table {
     if (part == 0) return {p.sums, p.counts};
     return {&scratch[(2 * part - 2) * slots], &scratch[(2 * part - 1) * slots]};
   };
-  const auto tally = p.logits.dtype == DType::F64 ? tally_part<double> : tally_part<float>;
 
+  const Threads helpers{parts == 1 ? threads.count : 1, threads.launch};
   int64_t invalid_rows[kMostParts];
   Tickets tickets;
   threads.run(int(smaller<int64_t>(threads.count, parts)), [&](int) {
     for (int64_t part; (part = tickets.take()) < parts;) {
       const int64_t begin = part * part_rows, end = smaller(begin + part_rows, p.rows);
-      invalid_rows[part] = tally(p, kept, begin, end, table_of(part));
+      invalid_rows[part] = tally_part<T>(p, kept, begin, end, table_of(part), helpers);
     }
   });
 
-  *p.invalid = invalid_rows[0];
-  for (int64_t part = 1; part < parts; ++part) {
-    const Table table = table_of(part);
-    for (int64_t slot = 0; slot < slots; ++slot) p.sums[slot] += table.sums[slot];
-    for (int64_t slot = 0; slot < slots; ++slot) p.counts[slot] += table.counts[slot];
-    *p.invalid += invalid_rows[part];
+  *p.invalid = 0;
+  for (int64_t part = 0; part < parts; ++part) *p.invalid += invalid_rows[part];
+  bool unlabelled = false;
+  each_group_range(threads, p.num_groups, [&](int64_t, int64_t begin, int64_t end) {
+    for (int64_t part = 1; part < parts; ++part) {
+      const Table table = table_of(part);
+      for (int64_t slot = begin * kRateColumns; slot < end * kRateColumns; ++slot) {
+        p.sums[slot] += table.sums[slot];
+        p.counts[slot] += table.counts[slot];
+      }
+    }
+    note_unlabelled(p, begin, end, unlabelled);
+  });
+  return unlabelled;
+}
+
+template <class T, bool Weighted>
+bool tally_by_buckets(const RatesParams& p, KeptRows kept, const Threads& threads) {
+  const int64_t all_runs = larger(ceil_div(p.rows, kRunRows), int64_t{1});
+  const Buckets<T, Weighted> buckets(p.slots(), smaller(all_runs, kMostRuns));
+  bool unlabelled = false;
+  *p.invalid = 0;
+  for (int64_t done = 0; done < all_runs; done += kMostRuns) {
+    const int64_t runs = smaller(all_runs - done, kMostRuns);
+    Tickets run_tickets, bucket_tickets;
+    threads.run(int(smaller<int64_t>(threads.count, runs)), [&](int) {
+      const Scratch<Record<T, Weighted>> records(kRunRows);
+      for (int64_t number; (number = run_tickets.take()) < runs;) {
+        Run<T, Weighted> run{records.data()};
+        const int64_t begin = (done + number) * kRunRows, end = smaller(begin + kRunRows, p.rows);
+        __atomic_fetch_add(p.invalid, add_rows<T>(p, kept, begin, end, run), __ATOMIC_RELAXED);
+        buckets.sort(run, number);
+      }
+    });
+    // A thread takes up to a huge page's worth, so that no two wait for the same page to be
+    // cleared.
+    const int64_t batch = smaller<int64_t>(ceil_div(buckets.count, 8), 32);
+    threads.run(threads.count, [&](int) {
+      for (int64_t first; (first = bucket_tickets.take() * batch) < buckets.count;) {
+        for (int64_t at = first; at < smaller(first + batch, buckets.count); ++at) {
+          const int64_t begin = at * kBucketGroups;
+          const int64_t end = smaller<int64_t>(begin + kBucketGroups, p.num_groups);
+          if (done == 0) Table{p.sums, p.counts}.clear(begin, end);
+          buckets.add(at, runs, p.sums, p.counts);
+          note_unlabelled(p, begin, end, unlabelled);
+        }
+      }
+    });
   }
+  return unlabelled;
+}
+
+template <class T>
+bool tally(const RatesParams& p, KeptRows kept, const Threads& threads) {
+  if (p.slots() <= kCachedSlots) return tally_by_parts<T>(p, kept, threads);
+  return (p.weights.data ? tally_by_buckets<T, true> : tally_by_buckets<T, false>)(p, kept,
+                                                                                   threads);
+}
+
+}  // namespace
+
+namespace FK_ISA {
+
+bool rates(const RatesParams& p, KeptRows kept, const Threads& threads) {
+  return (p.logits.dtype == DType::F64 ? tally<double> : tally<float>)(p, kept, threads);
 }
 
 }  // namespace FK_ISA

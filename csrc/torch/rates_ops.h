@@ -22,22 +22,30 @@ inline ColumnView row_values(const Tensor& tensor, const char* name, const Tenso
   return {tensor.const_data_ptr(), check(tensor, name), tensor.stride(0)};
 }
 
+inline int32_t check_num_groups(int64_t num_groups) {
+  if (num_groups < 1 || num_groups > kMaxRateGroups) {
+    reject("num_groups", "1 to " + std::to_string(kMaxRateGroups), std::to_string(num_groups));
+  }
+  return int32_t(num_groups);
+}
+
+inline double check_temperature(double temperature) {
+  if (!(temperature >= 1e-30 && temperature <= 1e30)) {
+    reject("temperature", "a positive number from 1e-30 to 1e30", std::to_string(temperature));
+  }
+  return temperature;
+}
+
 // Everything but the labels and the groups.
 inline RatesParams describe_logits(const Tensor& logits, int64_t num_groups,
                                    const std::optional<Tensor>& weights, double temperature) {
   check_shape(logits, "logits", {kAnySize});
-  if (num_groups < 1 || num_groups > kMaxRateGroups) {
-    reject("num_groups", "1 to " + std::to_string(kMaxRateGroups), std::to_string(num_groups));
-  }
-  if (!(temperature >= 1e-30 && temperature <= 1e30)) {
-    reject("temperature", "a positive number from 1e-30 to 1e30", std::to_string(temperature));
-  }
   RatesParams p{};
   p.rows = logits.size(0);
-  p.num_groups = int32_t(num_groups);
+  p.num_groups = check_num_groups(num_groups);
   p.logits = {logits.const_data_ptr(), check_real(logits, "logits"), logits.stride(0)};
   if (weights) p.weights = row_values(*weights, "weights", logits, check_real);
-  p.inverse_temperature = 1 / temperature;
+  p.inverse_temperature = 1 / check_temperature(temperature);
   return p;
 }
 

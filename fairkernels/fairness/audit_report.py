@@ -6,22 +6,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 from fairkernels.fairness import noise
-from fairkernels.fairness.combinations import Key
-from fairkernels.fairness.gap import (
-    RATE_COLUMNS,
-    Gap,
-    GapBound,
-    SampleSizes,
-    gap_lower_bound,
-    worst_gap,
-)
-from fairkernels.fairness.intersections import IntersectionEncoder
+from fairkernels.fairness.combinations import Key, default_names, name_of
+from fairkernels.fairness.comparisons import RATE_COLUMNS
+from fairkernels.fairness.gap import Gap, GapBound, gap_lower_bound, worst_gap
 from fairkernels.fairness.noise import Floats
-from fairkernels.fairness.rates import Rates
-from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES, UNLABELED
+from fairkernels.fairness.tally import Tally
+from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,9 +22,9 @@ if TYPE_CHECKING:
 # fairlearn's names.
 RATE_NAMES = {"tpr": "true_positive_rate", "fpr": "false_positive_rate"}
 _SPANS = {
-    "true_positive_rate": [POSITIVES],
-    "false_positive_rate": [NEGATIVES],
-    "selection_rate": [NEGATIVES, POSITIVES, UNLABELED],
+    "true_positive_rate": slice(POSITIVES, POSITIVES + 1),
+    "false_positive_rate": slice(NEGATIVES, NEGATIVES + 1),
+    "selection_rate": slice(None),
 }
 _SUMMARY = (
     *("rows", "pos_label", "min_count", "confidence", "accuracy", "balanced_accuracy"),
@@ -63,8 +56,7 @@ def _ratio(top: Any, bottom: Any) -> Any:
 
 
 def _spread(rates: Floats) -> float:
-    defined = rates[~np.isnan(rates)]
-    return float(np.ptp(defined)) if len(defined) > 1 else math.nan
+    return float(rates[rates.argmax()] - rates[rates.argmin()]) if len(rates) > 1 else math.nan
 
 
 def _for_json(value: Any) -> Any:
@@ -84,19 +76,20 @@ class AuditReport:
     A group is known by its value, or by a tuple of values if there are several columns.
     """
 
-    _encoder: IntersectionEncoder
-    _keys: list[Key]
-    _sums: Floats
-    _counts: Floats
-    _rows: Floats
-    _squares: Floats
+    _given_columns: list[str] | None
+    _keys: list[Key] | NDArray[Any]
+    _tally: Tally
     pos_label: Any
     min_count: int
     confidence: float
 
     @property
     def columns(self) -> list[str]:
-        return self._encoder.columns
+        return self._given_columns or default_names(len(self._keys[0]))
+
+    @property
+    def _rows(self) -> Floats:
+        return self._tally.tables[0, 1]
 
     @property
     def rows(self) -> int:
@@ -104,27 +97,29 @@ class AuditReport:
 
     @cached_property
     def groups(self) -> list[Any]:
-        return self._keys if len(self.columns) > 1 else [key[0] for key in self._keys]
+        keys = self._keys if isinstance(self._keys, list) else self._keys.tolist()
+        return [tuple(key) if len(key) > 1 else key[0] for key in keys]
 
     def name_of(self, group: Any) -> str:
-        return self._encoder.name_of(group if len(self.columns) > 1 else (group,))
+        return name_of(group if len(self.columns) > 1 else (group,), self._given_columns)
 
     def _rates(self, name: str) -> Floats:
-        """One column of `by_group`, without the cost of the others."""
-        span = _SPANS[name]
-        return _ratio(self._sums[:, span].sum(1), self._counts[:, span].sum(1))
+        """Those of one column of `by_group` that are defined, without the cost of the others."""
+        hits, mass = self._tally.tables[1, :, :, _SPANS[name]].sum(2)
+        held = mass.nonzero()
+        return hits[held] / mass[held]
 
     def _metrics(self, axis: int | tuple[()]) -> dict[str, Any]:
-        """By group, or overall if `axis` is 0."""
-        tables = (self._sums, self._counts, self._rows, self._squares)
-        sums, counts, rows, squares = (table.sum(axis).T for table in tables)
+        """By group, or overall if `axis` is 2."""
+        tables = self._tally.tables.sum(axis)
+        rows, sums, counts = tables[0, 1].T, tables[1, 0].T, tables[1, 1].T
         metrics = {"count": rows.sum(0), "positives": rows[POSITIVES], "negatives": rows[NEGATIVES]}
         metrics = {name: value.astype(np.int64) for name, value in metrics.items()}
         z = noise.critical_value(self.confidence)
         for name, span in _SPANS.items():
-            mass = counts[span].sum(0)
-            rate = metrics[name] = _ratio(sums[span].sum(0), mass)
-            limits = noise.wilson_interval(rate, _ratio(mass * mass, squares[span].sum(0)), z)
+            _, weighted, squared = tables[..., span].sum(-1)
+            rate = metrics[name] = _ratio(*weighted)
+            limits = noise.wilson_interval(rate, noise.effective_sizes(weighted, squared), z)
             metrics[f"{name}_low"], metrics[f"{name}_high"] = limits
         right = sums[POSITIVES] + counts[NEGATIVES] - sums[NEGATIVES]
         metrics["accuracy"] = _ratio(right, counts[POSITIVES] + counts[NEGATIVES])
@@ -138,7 +133,7 @@ class AuditReport:
     @cached_property
     def overall(self) -> dict[str, float]:
         """The columns of `by_group`, for all rows together."""
-        return {name: value.item() for name, value in self._metrics(0).items()}
+        return {name: value.item() for name, value in self._metrics(2).items()}
 
     @cached_property
     def by_group(self) -> "pd.DataFrame":
@@ -149,7 +144,7 @@ class AuditReport:
             index = pd.Index(self.groups, name=self.columns[0], tupleize_cols=False)
             return pd.DataFrame(self._by_group, index)
         return pd.DataFrame(
-            self._by_group, pd.MultiIndex.from_tuples(self._keys, names=self.columns)
+            self._by_group, pd.MultiIndex.from_tuples(self.groups, names=self.columns)
         )
 
     @property
@@ -186,27 +181,19 @@ class AuditReport:
     @property
     def mutual_information(self) -> float:
         """Between the decision and the group, in nats."""
-        selected, mass = self._sums.sum(1), self._counts.sum(1)
+        selected, mass = self._tally.tables[1].sum(2)
         joint = np.stack([selected, mass - selected]) / mass.sum()
         independent = np.outer(joint.sum(1), joint.sum(0))
         held = joint > 0
         return max(float(joint[held] @ np.log(joint[held] / independent[held])), 0.0)
 
     @cached_property
-    def _tables(self) -> tuple[Rates, SampleSizes]:
-        tables = self._sums, self._counts, self._rows, _ratio(self._counts**2, self._squares)
-        sums, counts, rows, effective = map(torch.from_numpy, tables)
-        return Rates(sums, counts), SampleSizes(rows, effective)
-
-    @cached_property
     def _gap(self) -> Gap:
-        rates, sizes = self._tables
-        return worst_gap(rates, self.min_count, sizes=sizes)
+        return worst_gap(self._tally, self.min_count, with_floor=False)
 
     @cached_property
     def _bound(self) -> GapBound:
-        rates, sizes = self._tables
-        return gap_lower_bound(rates, self.min_count, self.confidence, sizes=sizes)
+        return gap_lower_bound(self._tally, self.min_count, self.confidence)
 
     @property
     def equalized_odds_gap(self) -> float:
@@ -225,10 +212,10 @@ class AuditReport:
     def worst_count(self) -> int:
         return self._gap.count
 
-    @property
+    @cached_property
     def noise_floor(self) -> float:
         """The 95th percentile of a fair classifier's gap at these counts."""
-        return self._gap.noise_floor
+        return worst_gap(self._tally, self.min_count).noise_floor
 
     @property
     def gap_lower_bound(self) -> float:
@@ -247,7 +234,8 @@ class AuditReport:
     def coverage(self) -> float:
         """The share of rows, by weight, whose group has both rates measured."""
         thin = list({group for group, _ in self._gap.left_out})
-        return float(np.delete(self._counts, thin, axis=0).sum() / self._counts.sum())
+        counts = self._tally.tables[1, 1]
+        return float(np.delete(counts, thin, axis=0).sum() / counts.sum())
 
     def verdict(self, max_gap: float, min_coverage: float = 0.9) -> Verdict:
         """Fails if the gap exceeds `max_gap` beyond noise. Only data that could show so passes."""

@@ -1,14 +1,16 @@
 """Counting a classifier's decisions by intersection: at once, over batches, or over ranks."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from fairkernels.fairness.audit_report import AuditReport
 from fairkernels.fairness.batch import check_weights
+from fairkernels.fairness.combinations import Key
 from fairkernels.fairness.intersections import IntersectionEncoder
 from fairkernels.fairness.labels import (
     UNLABELED_ADVICE,
@@ -18,11 +20,13 @@ from fairkernels.fairness.labels import (
     positive_class,
     two_classes,
 )
-from fairkernels.fairness.noise import critical_value
+from fairkernels.fairness.noise import check_confidence
 from fairkernels.fairness.ranks import gather_from_ranks
-from fairkernels.inputs.arrays import as_column
-from fairkernels.ops.rates import soft_rates
+from fairkernels.fairness.tally import Tally
+from fairkernels.inputs.arrays import as_column, as_tensor
+from fairkernels.ops.rates_eager import count_decisions
 
+_NO_ROWS = Tally(np.zeros((3, 2, 0, 3)))
 _DECISIONS_ADVICE = "An audit takes decisions, in y_true's own labels: threshold any scores first."
 
 
@@ -38,18 +42,14 @@ class Auditor:
         buckets: Mapping[Any, Sequence[float]] | None = None,
         confidence: float = 0.95,
     ) -> None:
-        if not min_count >= 1:
-            raise ValueError(f"min_count: expected at least 1, got {min_count}")
-        critical_value(confidence)
+        _check_options(min_count, confidence)
         self.min_count, self.confidence = min_count, confidence
         self._coding = Coding(pos_label, unlabeled)
         self._encoder = IntersectionEncoder(buckets, unseen="add")
         # Which class is positive may be evident only later. Until then the second one stands in.
         self._classes: list[Any] = []
-        # Weighted decisions, weights, rows and squared weights, each (G, 3).
-        self._tables = np.zeros((4, 0, 3))
-        # The encoder sorts each batch's new groups, so ids are in order if one batch brought all.
-        self._first_groups = 0
+        self._tally = _NO_ROWS
+        self._batches = 0  # that reached the encoder, refused ones too
 
     def update(
         self, y_true: Any, y_pred: Any, sensitive_features: Any, sample_weight: Any = None
@@ -63,8 +63,7 @@ class Auditor:
         classes = two_classes(self._classes, labels, "y_true", UNLABELED_ADVICE)
         classes = two_classes(classes, predicted.values, "y_true and y_pred", _DECISIONS_ADVICE)
         decisions = predicted.codes(classes)
-        if rows and decisions.min() == UNLABELED_CODE:
-            row = decisions.argmin()
+        if rows and decisions[row := decisions.argmin()] == UNLABELED_CODE:
             raise ValueError(f"y_pred: expected a decision in every row, but row {row} is missing")
         if self._coding.unlabeled in classes:
             raise ValueError(f"y_pred: expected decisions, got {self._coding.unlabeled!r}")
@@ -72,30 +71,20 @@ class Auditor:
         if sample_weight is not None:
             weights = as_column(sample_weight, "sample_weight", rows).detach().cpu().double()
             check_weights(weights, "sample_weight")
+        self._batches += 1
         groups = self._encoder.transform(sensitive_features)
-        self._first_groups = self._first_groups or self._encoder.num_groups
         _check_length("sensitive_features", len(groups), rows)
         if rows:
-            logits, codes = torch.from_numpy(decisions).float(), truth.codes(classes)
-            tables = self._count(logits, torch.from_numpy(codes), groups, weights)
-            tables[:, : self._tables.shape[1]] += self._tables
-            self._classes, self._tables = classes, tables
+            logits, codes = map(
+                torch.from_numpy, (decisions.astype(np.float32), truth.codes(classes))
+            )
+            tally = Tally.of(logits, codes, groups, self._encoder.num_groups, weights)
+            self._classes = classes
+            self._tally = tally.plus(self._tally) if self._tally.num_groups else tally
         return self
 
-    def _count(self, logits: Tensor, labels: Tensor, groups: Tensor, weights: Tensor | None) -> Any:
-        rows = logits, labels, groups, self._encoder.num_groups
-        sums, counts, _ = soft_rates(*rows, weights, hard=True)
-        if weights is None:
-            return torch.stack([sums, counts, counts, counts]).numpy()
-        extras = (soft_rates(*rows, w, hard=True)[1] for w in (weights.sign(), weights.square()))
-        return torch.stack([sums, counts, *extras]).numpy()
-
-    def _tables_for(self, positive: Any) -> Any:
-        if self._classes[:1] != [positive]:
-            return self._tables
-        swapped = self._tables[:, :, [1, 0, 2]]
-        swapped[0] = (swapped[1] - swapped[0]).clip(min=0)
-        return swapped
+    def _tally_for(self, positive: Any) -> Tally:
+        return self._tally.swapped() if self._classes[:1] == [positive] else self._tally
 
     def report(self, process_group: Any = None) -> AuditReport:
         """The audit so far; with a `process_group`, that of all ranks' rows, on every rank."""
@@ -103,33 +92,61 @@ class Auditor:
         return self._report_of(parts)
 
     def _report_of(self, parts: list["Auditor"]) -> AuditReport:
-        seen = list(dict.fromkeys(value for part in parts for value in part._classes))
-        positive = positive_class(two_classes([], seen, "y_true", UNLABELED_ADVICE), self._coding)
+        classes = parts[0]._classes
+        for part in parts[1:]:
+            classes = two_classes(classes, part._classes, "y_true", UNLABELED_ADVICE)
+        positive = positive_class(classes, self._coding)
         if len(parts) == 1:
-            encoder, tables = self._encoder, self._tables_for(positive)
+            encoder, tally = self._encoder, self._tally_for(positive)
         else:
-            encoder = IntersectionEncoder(self._encoder.buckets)
-            ids = [encoder.merge(part._encoder).numpy() for part in parts]
-            tables = np.zeros((4, encoder.num_groups, 3))
-            for part, its_ids in zip(parts, ids, strict=True):
-                tables[:, its_ids[: part._tables.shape[1]]] += part._tables_for(positive)
-        known, order = encoder.keys, np.flatnonzero(tables[2].any(1)).tolist()
-        if not order:
+            encoder, tally = IntersectionEncoder(self._encoder.buckets), _NO_ROWS
+            for part in parts:
+                ids = encoder.merge(part._encoder).numpy()[: part._tally.num_groups]
+                tally = part._tally_for(positive).regrouped(ids, encoder.num_groups).plus(tally)
+        keys = encoder.keys
+        # The encoder sorts a batch's groups, and without weights each has a row that counts.
+        if len(parts) > 1 or self._batches > 1 or tally.bins is not None:
+            keys, tally = _in_order(encoder, tally)
+        if not tally.num_groups:
             raise ValueError("expected rows to audit, got none with a weight above 0")
-        keys = [known[i] for i in order]
-        if len(parts) > 1 or len(known) > self._first_groups:
-            position = dict(zip(keys, order, strict=True))
-            keys = encoder.sorted_keys(keys)
-            order = [position[key] for key in keys]
-        sums, counts, rows, squares = tables[:, order]
         return AuditReport(
-            encoder, keys, sums, counts, rows, squares, positive, self.min_count, self.confidence
+            encoder.given_columns, keys, tally, positive, self.min_count, self.confidence
         )
+
+
+def _in_order(encoder: IntersectionEncoder, tally: Tally) -> tuple[list[Key], Tally]:
+    """The groups that have rows, sorted."""
+    known = encoder.keys[: tally.num_groups]
+    keys = encoder.sorted_keys(list(compress(known, tally.tables[0, 1].any(1))))
+    places = {key: place for place, key in enumerate(keys)}
+    ids = np.array([places.get(key, -1) for key in known], dtype=np.int64)
+    return keys, tally.regrouped(ids, len(keys))
+
+
+def _check_options(min_count: int, confidence: float) -> None:
+    if not min_count >= 1:
+        raise ValueError(f"min_count: expected at least 1, got {min_count}")
+    check_confidence(confidence)
 
 
 def _check_length(name: str, length: int, rows: int) -> None:
     if length != rows:
         raise ValueError(f"{name}: expected {rows} rows, as y_true has, got {length}")
+
+
+def _counted_at_once(*arrays: Any) -> tuple[NDArray[Any], Tally] | None:
+    """The groups and their tally, if given arrays of 0/1, of 0/1, and of small whole numbers."""
+    tensors = []
+    for array in arrays:
+        if type(array) is np.ndarray and array.dtype.kind in "biuf" and array.itemsize <= 8:
+            array = as_tensor(array, "array")
+        elif not (type(array) is torch.Tensor and array.is_cpu and not array.requires_grad):
+            return None
+        tensors.append(array)
+    keys, tables = count_decisions(*tensors)
+    if keys is None:
+        return None
+    return (keys.bool() if array.dtype == torch.bool else keys).numpy(), Tally(tables.numpy())
 
 
 def audit(
@@ -151,6 +168,12 @@ def audit(
     or equals `unlabeled` counts toward selection rates only. `buckets` is `IntersectionEncoder`'s.
     With a `process_group`, each rank passes its own rows, and all get the report on all rows.
     """
+    options = sample_weight, pos_label, unlabeled, buckets, process_group
+    if all(option is None for option in options) and (
+        counted := _counted_at_once(y_true, y_pred, sensitive_features)
+    ):
+        _check_options(min_count, confidence)
+        return AuditReport(None, *counted, 1, min_count, confidence)
     auditor = Auditor(
         min_count=min_count,
         pos_label=pos_label,

@@ -1,6 +1,6 @@
 """One batch's arguments as tensors, and its tally: the checked way to the rates op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -12,9 +12,11 @@ from fairkernels.inputs.arrays import as_column
 from fairkernels.inputs.limits import MAX_INTERSECTIONS, check_limit
 from fairkernels.ops import rates_reference
 from fairkernels.ops.rates import soft_rates
-from fairkernels.ops.rates_eager import Rows, eager_rates
+from fairkernels.ops.rates_eager import Rows, eager_rates, renumber
+from fairkernels.ops.rates_reference import Penalty
 
 _Result = TypeVar("_Result")
+_FEW_GROUPS = 4096
 
 
 def _is_transformed() -> bool:
@@ -29,6 +31,11 @@ def is_traced(logits: Tensor) -> bool:
         or _is_transformed()
         or (logits.is_cuda and torch.cuda.is_current_stream_capturing())
     )
+
+
+def is_eager_on_cpu(logits: Tensor, weights: Tensor | None) -> bool:
+    learned_weights = weights is not None and weights.requires_grad
+    return logits.is_cpu and not learned_weights and not is_traced(logits)
 
 
 def refuse_rows(bad: Tensor, values: Tensor, name: str, expected: str) -> None:
@@ -73,9 +80,19 @@ class Batch(NamedTuple):
         if self.weights is not None:
             check_weights(self.weights, "weights")
 
-    def is_eager_on_cpu(self) -> bool:
-        learned_weights = self.weights is not None and self.weights.requires_grad
-        return self.logits.is_cpu and not learned_weights and not is_traced(self.logits)
+    def is_sparse(self) -> bool:
+        """Whether most groups have no rows, and are so many that passes over them take time."""
+        if self.num_groups <= _FEW_GROUPS or not is_eager_on_cpu(self.logits, self.weights):
+            return False
+        groups_a_row = 2 if self.logits.requires_grad else 6  # a gradient takes more passes
+        return self.num_groups > groups_a_row * (self.logits.shape[0] + _FEW_GROUPS)
+
+    def renumbered(self) -> tuple[Tensor, "Batch"]:
+        """The groups that have rows, and the batch with only those."""
+        present, places = renumber(self.groups, self.num_groups)
+        if len(places) and places.numpy().min() < 0:
+            self.check()
+        return present, self._replace(groups=places, num_groups=max(len(present), 1))
 
     def first_valid(self, compute: Callable[..., _Result | None], option: Any) -> _Result:
         """`compute` on the first reading of the labels under which every row is valid."""
@@ -88,9 +105,9 @@ class Batch(NamedTuple):
         self.check()
         raise ValueError("y: changed while it was being read")
 
-    def tally(self, hard: bool = False) -> tuple[Tensor, Tensor]:
-        """Sums and counts. An invalid row raises, or in a trace makes every entry NaN."""
-        if self.is_eager_on_cpu():
+    def tally(self, hard: bool = False) -> tuple[Tensor, ...]:
+        """Sums, counts and any ready rates. A bad row raises, or in a trace makes all NaN."""
+        if is_eager_on_cpu(self.logits, self.weights):
             return self.first_valid(eager_rates, hard)
         if not is_traced(self.logits):
             return self.first_valid(_rates_on_any_device, hard)
@@ -100,6 +117,23 @@ class Batch(NamedTuple):
         sums, counts, invalid = op(logits, labels, groups, num_groups, weights, temperature, hard)
         spoiled = torch.where(invalid > 0, torch.nan, 1.0)
         return sums * spoiled, counts * spoiled
+
+    def tables(self, penalty: Penalty) -> tuple[Tensor, Tensor, Tensor]:
+        """Sums, counts, and the number of rows of weight above 0 behind each count."""
+        sums, counts = self.tally()[:2]
+        if self.weights is None or not penalty.damping:
+            return sums, counts, counts
+        logits, y, groups, num_groups, _, temperature, coding = self
+        ones = self.weights.detach().sign()
+        plain = Batch(logits.detach(), y, groups, num_groups, ones, temperature, coding)
+        return sums, counts, plain.tally(hard=True)[1]
+
+
+def penalty_like(logits: Tensor, tables: Sequence[Tensor], penalty: Penalty) -> Tensor:
+    """The penalty of `Batch.tables`: float64 for float64 logits, and otherwise float32."""
+    sums, counts, rows = tables
+    value = rates_reference.penalty_of_table(sums, counts, rows, penalty)
+    return value if logits.dtype == torch.float64 else value.float()
 
 
 def _rates_on_any_device(

@@ -14,7 +14,9 @@ from fairkernels.fairness.combinations import (
     bucket_names,
     check_size,
     combine,
+    default_names,
     factorize_column,
+    name_of,
 )
 from fairkernels.inputs.arrays import as_column
 from fairkernels.inputs.vocabulary import Vocabulary, columns_of
@@ -71,11 +73,13 @@ class IntersectionEncoder(Savable):
     def names(self) -> list[str]:
         return [self.name_of(key) for key in self._ids]
 
+    @property
+    def given_columns(self) -> list[str] | None:
+        """The columns' names, if they came with any."""
+        return self.columns if self._named else None
+
     def name_of(self, key: Key) -> str:
-        if not self._named:
-            return ", ".join(map(str, key))
-        pairs = zip(self.columns, map(str, key), strict=True)
-        return ", ".join(n + ("" if v.startswith(("<", ">")) else "=") + v for n, v in pairs)
+        return name_of(key, self.given_columns)
 
     def fit(self, columns: Any) -> "IntersectionEncoder":
         self.fit_transform(columns)
@@ -109,12 +113,11 @@ class IntersectionEncoder(Savable):
         """Adds another encoder's combinations, and returns the id here of each of its ids."""
         keys = other.keys
         if keys:
-            names = other.columns if other._named else None
-            order = self._align(names, len(other.columns))
+            order = self._align(other.given_columns, len(other.columns))
             keys = [tuple(key[i] for i in order) for key in keys]
             if not self.columns:
                 self.columns, self._named = other.columns, other._named
-            self._add(keys)
+            self._add(self.sorted_keys(keys))
         return torch.tensor([self._ids[key] for key in keys], dtype=torch.int64)
 
     def sorted_keys(self, keys: Sequence[Key]) -> list[Key]:
@@ -147,9 +150,9 @@ class IntersectionEncoder(Savable):
         return range(width)
 
     def _add(self, keys: Sequence[Key]) -> None:
-        fresh = list({key for key in keys if key not in self._ids})
+        fresh = [key for key in keys if key not in self._ids] if self._ids else keys
         check_size("intersections", len(self._ids) + len(fresh))
-        self._ids.update(zip(self.sorted_keys(fresh), count(len(self._ids))))
+        self._ids.update(zip(fresh, count(len(self._ids))))
 
     def _encode(self, values: Any, grow: bool) -> Tensor:
         columns, given = columns_of(values, "groups"), _column_names(values)
@@ -161,12 +164,15 @@ class IntersectionEncoder(Savable):
         if given is not None and not len(columns) == len(given) == len(set(given)):
             raise ValueError(f"groups: expected one column for each of the names {given}")
         columns = [columns[i] for i in self._align(given, len(columns))]
-        names = self.columns or given or [f"sensitive_feature_{i}" for i in range(len(columns))]
+        names = self.columns or given or default_names(len(columns))
         positions, keys = combine(list(map(factorize_column, columns, names, self._edges(names))))
         if grow:
             if not self.columns:
                 self.columns, self._named = names, given is not None
+            is_first = not self._ids
             self._add(keys)
+            if is_first:
+                return torch.from_numpy(positions)
         ids = np.array([self._ids.get(key, -1) for key in keys])
         if ids.min() < 0:
             row = int(np.argmax(ids[positions] < 0))

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairkernels.fairness.combinations import integer_offsets
 from fairkernels.inputs.arrays import as_column
 from fairkernels.inputs.vocabulary import Vocabulary, columns_of, factorize
 
@@ -38,6 +39,8 @@ class Labels(NamedTuple):
         columns = columns_of(column, name)
         if len(columns) != 1:
             raise ValueError(f"{name}: expected one value a row, got {len(columns)} columns")
+        if offsets := integer_offsets(columns[0], 2):
+            return cls(offsets[0], offsets[1].tolist())
         if len(columns[0]) > 100 * _GLANCE:  # listing millions of scores would take long
             head = factorize(columns[0].take(np.arange(_GLANCE)), name)[1]
             if len(head) > 3:
@@ -53,7 +56,7 @@ class Labels(NamedTuple):
 def two_classes(known: Sequence[Any], seen: Sequence[Any], name: str, advice: str) -> list[Any]:
     """`known` followed by the new values of `seen`, of which there may be two in all."""
     fresh = [value for value in seen if value not in known][:6]
-    classes = [*known, *Vocabulary(fresh).labels]
+    classes = [*known, *(Vocabulary(fresh).labels if fresh else ())]
     if len(classes) > 2:
         listed = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
         raise ValueError(f"{name}: expected at most two label values, got {listed}. {advice}")

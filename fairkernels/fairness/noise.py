@@ -1,6 +1,5 @@
-"""What sampling noise alone does to rates: intervals, and the gap that a fair classifier shows."""
+"""What sampling noise alone does to rates: their intervals, and what their rows are worth."""
 
-import math
 from statistics import NormalDist
 
 import numpy as np
@@ -8,15 +7,17 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-# Outcomes further than this many standard deviations from the mean cannot move a percentile.
-_REACH = 7.0
 _NEWTON_STEPS = 5
+
+
+def check_confidence(confidence: float) -> None:
+    if not 0.5 <= confidence < 1:
+        raise ValueError(f"confidence must be at least 0.5 and below 1, got {confidence}")
 
 
 def critical_value(confidence: float, comparisons: int = 1) -> float:
     """The normal quantile at which `comparisons` two-sided intervals all hold together."""
-    if not 0.5 <= confidence < 1:
-        raise ValueError(f"confidence must be at least 0.5 and below 1, got {confidence}")
+    check_confidence(confidence)
     return -NormalDist().inv_cdf((1 - confidence ** (1 / comparisons)) / 2)
 
 
@@ -49,65 +50,17 @@ def upper_margin(rates: Floats, sizes: Floats, z: float) -> Floats:
     return np.where(corrected >= 1, 1.0, 1 / (1 + np.exp(-x))) - rates
 
 
-def deviation_outcomes(
-    overall: float, shares: Floats, sizes: Floats, measured: NDArray[np.intp]
-) -> tuple[NDArray[np.intp], Floats, Floats, NDArray[np.intp]]:
-    """Every likely |rate - overall| of the `measured` groups under a fair classifier.
+def effective_sizes(weighted: Floats, squared: Floats) -> Floats:
+    """How many rows of equal weight would tell as much about each rate; NaN if it has no rows.
 
-    Given the overall rate, a fair classifier's decisions fall on the groups at random, so a group's
-    count is hypergeometric. Sample weights enter through each group's share of the total weight
-    and its effective size. Groups of one size share a distribution, which is listed once.
-    Returns each outcome's distribution, deviation and probability, and how many groups follow each
-    distribution.
+    Each argument is the sums and the counts, under the weights and under their squares. Kish's
+    size holds when heavy and light rows are decided alike, but a rare decision that falls on a
+    heavy row is worth less than it says. So the size is also at most Korn and Graubard's: that of
+    a binomial with the variance which these rows show.
     """
-    whole = np.rint(sizes).clip(min=1)
-    total = whole.sum()
-    hits = min(max(round(overall * total), 1), total - 1)
-    p = hits / total
-    plain_variance = p * (1 - p) * (1 / whole - 1 / total)
-    spread = shares * shares / whole
-    variance = overall * (1 - overall) * ((1 - shares) ** 2 / whole + spread.sum() - spread)
-    stretch = np.sqrt(variance.clip(min=0) / plain_variance).round(3)
-
-    # A complex number is the cheapest way to have NumPy deduplicate pairs.
-    kinds, repeats = np.unique(whole[measured] + 1j * stretch[measured], return_counts=True)
-    n = kinds.real
-    reach = _REACH * np.sqrt(n * p * (1 - p) * (1 - n / total)) + 4
-    first = np.maximum(np.floor(n * p - reach), (n + hits - total).clip(min=0))
-    last = np.minimum(np.ceil(n * p + reach), np.minimum(n, hits))
-    lengths = (last - first + 1).astype(np.intp)
-    starts = lengths.cumsum() - lengths
-    kind = np.repeat(np.arange(len(n)), lengths)
-    k = np.arange(len(kind)) + (first - starts)[kind]
-    n = n[kind]
-
-    # Each probability follows from the one before it; the first of each distribution is set to 1.
-    step = (hits - k + 1) * (n - k + 1) / np.maximum(k * (total - hits - n + k), 1)
-    log_weight = np.log(step).cumsum()
-    weight = np.exp(log_weight - np.maximum.reduceat(log_weight, starts)[kind])
-    probability = weight / np.add.reduceat(weight, starts)[kind]
-    return kind, np.abs(k / n - p) * kinds.imag[kind], probability, repeats
-
-
-def percentile_of_largest(
-    kind: NDArray[np.intp],
-    value: Floats,
-    probability: Floats,
-    repeats: NDArray[np.intp],
-    level: float,
-) -> float:
-    """The `level` quantile of the largest of independent discrete variables, by bisection."""
-    answer = 0.0
-    beyond = np.zeros(len(repeats))
-    while len(value):
-        pivot = np.partition(value, len(value) // 2)[len(value) // 2]
-        above = value > pivot
-        tails = beyond + np.bincount(kind, probability * above, len(repeats))
-        if np.log1p(-tails.clip(max=1 - 1e-15)) @ repeats >= math.log(level):
-            answer = float(pivot)
-            keep = value < pivot
-            beyond = beyond + np.bincount(kind, probability * ~keep, len(repeats))
-        else:
-            keep = above
-        kind, value, probability = kind[keep], value[keep], probability[keep]
-    return answer
+    (hits, mass), (hit_squares, squares) = weighted, squared
+    misses, miss_squares = mass - hits, squares - hit_squares
+    mixed = (hits > 0) & (misses > 1e-12 * mass)
+    odds = np.where(mixed, hits, 1) / np.where(mixed, misses, 1)
+    spread = np.maximum(squares, hit_squares / odds + miss_squares * odds)
+    return np.maximum(mass * mass / np.where(spread > 0, spread, np.nan), 1)

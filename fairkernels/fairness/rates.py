@@ -1,61 +1,103 @@
 """Soft or hard rates per group."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 from fairkernels.fairness.batch import check_num_groups, make_batch
 from fairkernels.fairness.labels import Coding
 from fairkernels.fairness.ranks import add_over_ranks
 from fairkernels.inputs.arrays import as_tensor
-from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES, UNLABELED
+from fairkernels.ops.rates_reference import ALL_ROWS, NEGATIVES, POSITIVES, UNLABELED, rate_of
 
 
-def _rate(sums: Tensor, counts: Tensor) -> Tensor:
-    if not sums.requires_grad:
-        return sums / counts
-    empty = counts.logical_not()  # dividing by zero here would make gradients NaN
-    return (sums / counts.masked_fill(empty, 1)).masked_fill(empty, torch.nan)
-
-
-class Rates(NamedTuple):
+class Rates:
     """Summed decisions and counts, each (G, 3): negatives, positives and unlabelled rows.
 
     With weights, a count is a sum of weights. A rate with no rows is NaN. Tables of several
-    chunks add up with `+`.
+    chunks add up with `+`, and `sums, counts = rates` unpacks them.
     """
 
-    sums: Tensor
-    counts: Tensor
+    def __init__(self, sums: Tensor, counts: Tensor, *_ready_rates: Tensor) -> None:
+        self.sums, self.counts, self._ready_rates = sums, counts, _ready_rates
+
+    def _rate(self, rate: int) -> Tensor:
+        if self._ready_rates and torch.is_grad_enabled():
+            return self._ready_rates[rate]
+        return rate_of(self.sums, self.counts, rate)
+
+    def _count(self, column: int) -> Tensor:
+        return self.counts.select(1, column)
 
     @property
     def tpr(self) -> Tensor:
-        return _rate(self.sums.select(1, POSITIVES), self.positives)
+        return self._rate(POSITIVES)
 
     @property
     def fpr(self) -> Tensor:
-        return _rate(self.sums.select(1, NEGATIVES), self.negatives)
+        return self._rate(NEGATIVES)
 
     @property
     def selection_rate(self) -> Tensor:
         """Over all of a group's rows, labelled or not."""
-        return _rate(self.sums.sum(1), self.counts.sum(1))
+        return self._rate(ALL_ROWS)
 
     @property
     def positives(self) -> Tensor:
-        return self.counts.select(1, POSITIVES)
+        return self._count(POSITIVES)
 
     @property
     def negatives(self) -> Tensor:
-        return self.counts.select(1, NEGATIVES)
+        return self._count(NEGATIVES)
 
     @property
     def unlabeled(self) -> Tensor:
-        return self.counts.select(1, UNLABELED)
+        return self._count(UNLABELED)
 
-    def __add__(self, other: "Rates") -> "Rates":  # type: ignore[override]
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.sums, self.counts))
+
+    def __add__(self, other: "Rates") -> "Rates":
         return Rates(self.sums + other.sums, self.counts + other.counts)
+
+    def __repr__(self) -> str:
+        return f"Rates(sums={self.sums!r}, counts={self.counts!r})"
+
+
+class _SparseRates(Rates):
+    """Holds only the groups that have rows, and spreads over all groups only what is read."""
+
+    def __init__(self, held: Rates, present: Tensor, num_groups: int) -> None:
+        self._held, self._present, self._num_groups = held, present, num_groups
+
+    def _spread(self, values: Tensor, blank: float) -> Tensor:
+        whole = values.new_full((self._num_groups, *values.shape[1:]), blank)
+        return whole.index_copy_(0, self._present, values[: len(self._present)])
+
+    @cached_property
+    def sums(self) -> Tensor:  # type: ignore[override]
+        with torch.enable_grad():  # it is kept, whatever the mode of its first reader
+            return self._spread(self._held.sums, 0)
+
+    @cached_property
+    def counts(self) -> Tensor:  # type: ignore[override]
+        return self._spread(self._held.counts, 0)
+
+    def _rate(self, rate: int) -> Tensor:
+        return self._spread(self._held._rate(rate), math.nan)
+
+    def _count(self, column: int) -> Tensor:
+        return self._spread(self._held._count(column), 0)
+
+
+# So that torch.func and torch.export take rates, and return them, as they do a tuple.
+for _kind in (Rates, _SparseRates):
+    register_pytree_node(_kind, lambda rates: (list(rates), None), lambda parts, _: Rates(*parts))
 
 
 def soft_rates(
@@ -80,9 +122,13 @@ def soft_rates(
     coding = Coding(pos_label, unlabeled, by_order=process_group is None)
     arguments = logits, y, groups, num_groups, weights, temperature, coding
     if process_group is None:
-        return Rates(*make_batch(*arguments).tally(hard))
+        batch = make_batch(*arguments)
+        if not batch.is_sparse():
+            return Rates(*batch.tally(hard))
+        present, batch = batch.renumbered()
+        return _SparseRates(Rates(*batch.tally(hard)), present, num_groups)
     check_num_groups(num_groups)
     shape, like = (2, num_groups, 3), as_tensor(logits, "logits")
     return Rates(
-        *add_over_ranks(lambda: make_batch(*arguments).tally(hard), shape, like, process_group)
+        *add_over_ranks(lambda: make_batch(*arguments).tally(hard)[:2], shape, like, process_group)
     )

@@ -1,7 +1,7 @@
 """Rates and penalties of CPU tensors in eager mode: one op call forward, and one backward.
 
-At training sizes the calls cost more than the arithmetic. Both functions return None if a row is
-invalid. Unless `has_unlabelled`, label -1 is the negative class, and is invalid beside label 0.
+At training sizes the calls cost more than the arithmetic. Rates and penalties are None if a row
+is invalid. Unless `has_unlabelled`, label -1 is the negative class, and is invalid beside label 0.
 """
 
 from typing import Any
@@ -10,62 +10,107 @@ import torch
 from torch import Tensor
 
 from fairkernels.ops.rates import soft_rates
-from fairkernels.ops.rates_reference import UNLABELED, Penalty, penalty_of_table
+from fairkernels.ops.rates_reference import RATES, UNLABELED, Penalty, penalty_of_table, rate_of
 
 _RATES = torch.ops.fairkernels._eager_rates.default
+_LEARNED_RATES = torch.ops.fairkernels._eager_learned_rates.default
+_RATES_BACKWARD = torch.ops.fairkernels._eager_rates_backward.default
 _PENALTY = torch.ops.fairkernels._eager_penalty.default
-_BACKWARD = torch.ops.fairkernels._eager_backward.default
+_PENALTY_BACKWARD = torch.ops.fairkernels._eager_penalty_backward.default
+_RENUMBER = torch.ops.fairkernels._renumber.default
+count_decisions = torch.ops.fairkernels._count_decisions.default
 _MINUS_ONE_IS_NEGATIVE, _INVALID = 1, 2
 
 # The op's arguments after the logits: labels, groups, num_groups, weights and temperature.
 Rows = tuple[Tensor | None, Tensor, int, Tensor | None, float]
 
 
-class _WithGradient(torch.autograd.Function):
-    """Ties a result that is already computed to its logits."""
+def _tables_again(ctx: Any, slots: Tensor, logits: Tensor, weights: Tensor | None) -> list[Tensor]:
+    """Sums and counts by the long way, whose gradient has a gradient, as create_graph needs.
+
+    The kept slots give the labels and groups, which the caller may have changed since.
+    """
+    labels = torch.where(slots % 3 == UNLABELED, -1, slots.int() % 3)
+    if ctx.reading == _MINUS_ONE_IS_NEGATIVE:
+        labels = labels == 1
+    sums, counts, _ = soft_rates(logits, labels, slots // 3, ctx.groups, weights, ctx.temperature)
+    return [sums, counts.detach()]
+
+
+class _LearnedPenalty(torch.autograd.Function):
+    """Ties a penalty that is already computed to its logits."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, computed: tuple[Any, ...]) -> Tensor:
-        result, slopes, kept, rows, ctx.reading, ctx.penalty = computed
-        _, _, ctx.num_groups, weights, ctx.temperature = rows
+        value, slopes, kept, rows, ctx.reading, ctx.penalty = computed
+        _, _, ctx.groups, weights, ctx.temperature = rows
         ctx.save_for_backward(weights, slopes, *kept, logits)
-        return result
+        return value
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         weights, *saved = ctx.saved_tensors
         if not torch.is_grad_enabled():
-            return _BACKWARD(grad, *saved, ctx.temperature), None
-        # Under create_graph the gradient must have a gradient, so take the long way.
-        # The kept slots give the labels and groups, which the caller may have changed since.
+            return _PENALTY_BACKWARD(grad, *saved, ctx.temperature), None
         _, slots, _, logits = saved
-        labels = torch.where(slots % 3 == UNLABELED, -1, slots.int() % 3)
-        if ctx.penalty and ctx.reading == _MINUS_ONE_IS_NEGATIVE:
-            labels = labels == 1
-        ids = labels, slots // 3, ctx.num_groups
-        result, counts, _ = soft_rates(logits, *ids, weights, ctx.temperature)
-        if ctx.penalty:
-            rows = counts if weights is None else soft_rates(logits, *ids, weights.sign())[1]
-            result = penalty_of_table(result, counts.detach(), rows.detach(), ctx.penalty)
-        return torch.autograd.grad(result, logits, grad.double(), create_graph=True)[0], None
+        sums, counts = _tables_again(ctx, slots, logits, weights)
+        rows = counts if weights is None else _tables_again(ctx, slots, logits, weights.sign())[1]
+        value = penalty_of_table(sums, counts, rows, ctx.penalty)
+        return torch.autograd.grad(value, logits, grad.double(), create_graph=True)[0], None
 
 
-# Function.apply adds only the handling of torch.func transforms, which never come this way.
-_with_gradient = super(torch.autograd.Function, _WithGradient).apply  # type: ignore[attr-defined]
+class _LearnedRates(torch.autograd.Function):
+    """Ties sums and the three rates, already computed, to their logits."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, computed: tuple[Any, ...]) -> tuple[Tensor, ...]:
+        results, ctx.counts, kept, rows, ctx.reading = computed
+        _, _, ctx.groups, weights, ctx.temperature = rows
+        ctx.save_for_backward(weights, *kept, logits)
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, None]:
+        weights, *saved = ctx.saved_tensors
+        # The counts are not saved with the rest, so that one who uses only the sums may edit them.
+        if ctx.counts._version and any(grad is not None for grad in grads[1:]):
+            raise RuntimeError("the counts of a rate have been modified by an inplace operation")
+        if not torch.is_grad_enabled():
+            return _RATES_BACKWARD(*grads, ctx.reading, ctx.counts, *saved, ctx.temperature), None
+        slots, _, logits = saved
+        sums, counts = _tables_again(ctx, slots, logits, weights)
+        given_sums = sums.flip(1) if ctx.reading == _MINUS_ONE_IS_NEGATIVE else sums
+        results = given_sums, *(rate_of(sums, counts, rate) for rate in RATES)
+        used = [pair for pair in zip(results, grads, strict=True) if pair[1] is not None]
+        if not used:
+            return None, None
+        results, grads = zip(*used, strict=True)
+        return torch.autograd.grad(results, logits, grads, create_graph=True)[0], None
+
+
+def plain_apply(function: Any) -> Any:
+    """`function.apply`, less its handling of torch.func transforms, which never come this way."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+_learned_penalty, _learned_rates = plain_apply(_LearnedPenalty), plain_apply(_LearnedRates)
 
 
 def eager_rates(
     logits: Tensor, rows: Rows, has_unlabelled: bool, hard: bool
-) -> tuple[Tensor, Tensor] | None:
-    """Sums and counts."""
+) -> tuple[Tensor, ...] | None:
+    """Sums and counts. With a gradient, the three rates follow, each one step from the logits."""
     values = logits.detach() if logits.requires_grad else logits
-    learning = logits.requires_grad and not hard and torch.is_grad_enabled()
-    sums, counts, reading, *kept = _RATES(values, *rows, has_unlabelled, learning, hard)
-    if reading == _INVALID:
-        return None
-    if learning:
-        sums = _with_gradient(logits, (sums, None, kept, rows, reading, None))
-    return (sums.flip(1), counts.flip(1)) if reading == _MINUS_ONE_IS_NEGATIVE else (sums, counts)
+    rates: list[Tensor] = []
+    if logits.requires_grad and not hard and torch.is_grad_enabled():
+        sums, counts, reading, *rest = _LEARNED_RATES(values, *rows, has_unlabelled)
+        sums, *rates = _learned_rates(logits, ((sums, *rest[2:]), counts, rest[:2], rows, reading))
+    else:
+        sums, counts, reading = _RATES(values, *rows, has_unlabelled, hard)
+    if reading == _MINUS_ONE_IS_NEGATIVE:
+        sums, counts = sums.flip(1), counts.flip(1)
+    return None if reading == _INVALID else (sums, counts, *rates)
 
 
 def eager_penalty(
@@ -73,9 +118,15 @@ def eager_penalty(
 ) -> Tensor | None:
     learning = logits.requires_grad and torch.is_grad_enabled()
     values = logits.detach() if learning else logits
-    value, slopes, reading, *kept = _PENALTY(values, *rows, has_unlabelled, learning, *penalty)
+    value, slopes, reading, *kept = _PENALTY(values, *rows, has_unlabelled, learning, *penalty[1:])
     if reading == _INVALID:
         return None
     if learning:
-        return _with_gradient(logits, (value, slopes, kept, rows, reading, penalty))
+        return _learned_penalty(logits, (value, slopes, kept, rows, reading, penalty))
     return value
+
+
+def renumber(groups: Tensor, num_groups: int) -> tuple[Tensor, Tensor]:
+    """The groups that have rows, rising, and each row's place among them: -1 for a bad id."""
+    places, present, found = _RENUMBER(groups.detach(), num_groups)
+    return present[:found], places

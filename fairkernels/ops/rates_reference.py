@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 NEGATIVES, POSITIVES, UNLABELED = range(3)
+# A rate is that of one column, or of all three. The order is that of csrc/cpu/rates.h.
+ALL_ROWS = 2
+RATES = NEGATIVES, POSITIVES, ALL_ROWS
 
 
 class Criterion(enum.IntEnum):
@@ -105,6 +108,18 @@ def soft_rates_backward(
         slope = slope * weights
     gradient = torch.where(slots < 3 * num_groups, look_up(grad_sums, slots) * slope, 0.0)
     return gradient.to(logits.dtype)
+
+
+def rate_of(sums: Tensor, counts: Tensor, rate: int) -> Tensor:
+    """Each group's mean decision over one of `RATES`; NaN, and no gradient, if it has no rows."""
+    if rate == ALL_ROWS:
+        sums, counts = sums.sum(1), counts.sum(1)
+    else:
+        sums, counts = sums.select(1, rate), counts.select(1, rate)
+    if not sums.requires_grad:
+        return sums / counts
+    empty = counts.logical_not()  # dividing by zero here would make gradients NaN
+    return (sums / counts.masked_fill(empty, 1)).masked_fill(empty, torch.nan)
 
 
 def _compared(table: Tensor, penalty: Penalty) -> Tensor:

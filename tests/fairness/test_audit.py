@@ -197,3 +197,56 @@ def test_groups_are_sorted_whichever_batch_brought_them_and_a_report_stays_as_it
     assert late.by_group["count"].to_dict() == {"a": 2, "b": 2, "d": 1}
     assert late.groups == ["a", "b", "d"]
     assert early.by_group["count"].to_dict() == {"b": 1, "d": 1}
+
+
+def test_weighted_and_plain_batches_equal_one_weighted_call():
+    y, decisions, people = population(1500)
+    weights = np.random.default_rng(0).lognormal(0, 1.5, 1500)
+    first = (y == 1) & (decisions == 1) & (people.sex == "M").to_numpy()
+    weights[first] = 1
+    weights[(people.race == 0).to_numpy() & (people.sex == "F").to_numpy()] = 0
+    auditor = fk.Auditor().update(y[first], decisions[first], people[first])
+    auditor.update(y[~first], decisions[~first], people[~first], weights[~first])
+    assert_same_report(auditor.report(), fk.audit(y, decisions, people, sample_weight=weights))
+
+
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, torch.as_tensor])
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda ids: ids[:, 0] > 1,
+        lambda ids: ids - [0, 7, -300],
+        lambda ids: ids.astype(np.uint8)[:, 1:2],
+        lambda ids: ids.astype(np.float32),
+        lambda ids: ids * [1, 10**6, 1],
+        lambda ids: ids + 2**40,
+        lambda ids: ids / 2,
+        lambda ids: np.where(ids == 2, np.nan, ids),
+    ],
+)
+def test_arrays_of_numbers_read_as_lists_do(device, container, features):
+    y, decisions, _ = population(1100)
+    ids = np.random.default_rng(0).integers(3, size=(1100, 3))
+    columns = y.astype(np.float32), decisions > 0, features(ids)
+    found = fk.audit(*map(container, columns), 5)
+    expected = fk.audit(*(column.tolist() for column in columns), 5)
+    assert json.dumps(found.to_dict()) == json.dumps(expected.to_dict())
+    assert found.verdict(0) == expected.verdict(0)
+    assert_same_report(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y_true": np.arange(3)}, "y_true: .*got 0, 1, 2"),
+        ({"y_pred": np.array([0, 0.5, 1])}, "threshold"),
+        ({"y_pred": np.array([0, np.nan, 1])}, "row 1 is missing"),
+        ({"sensitive_features": np.zeros(4)}, "expected 3 rows"),
+        ({"min_count": 0}, "min_count"),
+        ({"confidence": 1}, "confidence"),
+    ],
+)
+def test_bad_arrays_are_named(change, message):
+    arrays = dict.fromkeys(("y_true", "y_pred", "sensitive_features"), np.array([0, 1, 1]))
+    with pytest.raises(ValueError, match=message):
+        fk.audit(**arrays | change)

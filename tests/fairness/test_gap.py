@@ -52,16 +52,60 @@ def test_the_floor_is_the_95th_percentile_of_simulated_fair_classifiers(name, tr
     assert floor == pytest.approx(expected, rel=0.06)
 
 
-def test_the_floor_allows_for_sample_weights():
-    random = np.random.default_rng(0)
-    groups, y = np.repeat(np.arange(6), 400), np.tile([0, 1], 1200)
-    weights = random.lognormal(0, 0.6, 2400) * (1 + groups**2)
-    decisions = random.random((2000, 2400)) < np.where(y, 0.8, 0.3)
-    mass = weights[:, None] * (2 * groups[:, None] + y[:, None] == np.arange(12))
-    hits, counts = (decisions @ mass).reshape(-1, 6, 2), mass.sum(0).reshape(6, 2)
-    gaps = np.abs(hits / counts - hits.sum(1, keepdims=True) / counts.sum(0)).max((1, 2))
-    floor = fk.audit(y, decisions[0], groups, sample_weight=weights).noise_floor
-    assert floor == pytest.approx(np.quantile(gaps, 0.95), rel=0.06)
+class Survey:
+    """Groups of 400 weighted rows, half of them positive, and fair classifiers of them."""
+
+    def __init__(self, num_groups, weights, fpr):
+        self.random = np.random.default_rng(0)
+        self.groups = np.repeat(np.arange(num_groups), 400)
+        self.y = np.tile([0, 1], 200 * num_groups)
+        self.weights, self.chances = (
+            weights(self.random, self.groups),
+            np.where(self.y, 1 - fpr, fpr),
+        )
+
+    def audit(self, bias=0):
+        decisions = self.random.random(len(self.y)) < self.chances + bias
+        return fk.audit(self.y, decisions, self.groups, sample_weight=self.weights)
+
+    def gaps(self, runs):
+        slots = 2 * self.groups + self.y
+        mass = self.weights[:, None] * (slots[:, None] == np.unique(slots))
+        hits = (self.random.random((runs, len(slots))) < self.chances) @ mass
+        hits, counts = hits.reshape(runs, -1, 2), mass.sum(0).reshape(-1, 2)
+        return np.abs(hits / counts - hits.sum(1, keepdims=True) / counts.sum(0)).max((1, 2))
+
+
+WEIGHTS = {
+    "mild": lambda random, groups: random.lognormal(0, 0.6, len(groups)) * (1 + groups**2),
+    "skewed": lambda random, groups: random.lognormal(0, 1.5, len(groups)),
+    "a few heavy": lambda random, groups: np.where(random.random(len(groups)) < 0.02, 50.0, 1),
+}
+
+
+@pytest.mark.parametrize(
+    ("num_groups", "weights", "fpr"),
+    [(6, "mild", 0.25), (2, "mild", 0.5), (6, "skewed", 0.02), (6, "a few heavy", 0.04)],
+)
+def test_the_floor_allows_for_sample_weights(num_groups, weights, fpr):
+    survey = Survey(num_groups, WEIGHTS[weights], fpr)
+    floor = np.median([survey.audit().noise_floor for _ in range(15)])
+    assert floor == pytest.approx(np.quantile(survey.gaps(4000), 0.95), rel=0.06)
+
+
+@pytest.mark.parametrize("weights", ["skewed", "a few heavy"])
+def test_heavy_rows_and_rare_errors_do_not_fail_a_fair_classifier_or_hide_a_bias(weights):
+    survey = Survey(12, WEIGHTS[weights], 0.02)
+    assert np.mean([survey.audit().gap_lower_bound > 0 for _ in range(400)]) <= 0.05
+    bias = 0.7 * ((survey.groups == 3) & (survey.y == 0))
+    assert np.mean([survey.audit(bias).gap_lower_bound > 0 for _ in range(40)]) >= 0.9
+
+
+def test_one_heavy_false_positive_is_worth_one_row():
+    weights = np.where(np.arange(1000) == 0, 10.0, 1)
+    report = fk.audit(np.zeros(1000), weights > 1, np.zeros(1000), sample_weight=weights)
+    limits = [report.overall[f"false_positive_rate_{end}"] for end in ("low", "high")]
+    assert limits == pytest.approx(stats.binomtest(1, 101).proportion_ci(0.95, "wilson"), rel=0.01)
 
 
 @pytest.mark.parametrize("n", [1, 5, 30, 1000, 10**7])

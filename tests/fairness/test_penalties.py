@@ -77,17 +77,85 @@ def test_many_rows_in_every_precision(device, num_groups, dtype):
 
 
 @pytest.mark.parametrize("name", PENALTIES)
-@pytest.mark.parametrize("classes", [2, 4])
-def test_class_scores_average_each_class_against_the_rest(name, classes):
+@pytest.mark.parametrize("classes", [2, 4, 19])
+@pytest.mark.parametrize("missing", [-100, math.nan])
+def test_class_scores_average_each_class_against_the_rest(device, name, classes, missing):
     penalty, subsets = PENALTIES[name]
     scores, y, groups, weights = sample(300, 3, (classes,), classes)
     each = [
-        by_definition(column, torch.where(y < 0, -1, y == c), groups, weights, subsets, "range")
+        by_definition(column, torch.where(y < 0, -1, y == c), groups, weights, subsets, "range", 5)
         for c, column in enumerate((scores / 2).softmax(1).T)
     ]
     expected = each[1] if classes == 2 else sum(each) / classes
-    options = {"form": "range", "weights": weights, "temperature": 2.0, "unlabeled": -1}
-    assert_same_with_gradient(penalty(scores, y, groups, 3, **options), expected, scores)
+    options = {"form": "range", "weights": weights, "temperature": 2.0, "damping": 5}
+    y = torch.where(y < 0, missing, y)
+    value = penalty(scores.to(device), y, groups, 3, unlabeled=-100, **options)
+    assert_same_with_gradient(value, expected, scores)
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(0, 3), (1, 3), (30_011, 5), (700, 131), (9, 5000)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_class_scores_in_one_op_equal_those_through_the_tables(device, rows, classes, dtype):
+    scores, y, groups, weights = sample(rows, 3, (classes,), classes, dtype)
+    penalty = partial(fk.equalized_odds_penalty, y=y, groups=groups, num_groups=4, unlabeled=-1)
+    value = penalty(scores.to(device).t().contiguous().t(), form="squared", weights=weights)
+    expected = penalty(scores.double(), form="squared", weights=weights.clone().requires_grad_())
+    assert value.dtype == torch.float32
+    assert value.item() == pytest.approx(expected.item(), rel=1e-4, abs=1e-14)
+    found, right = (torch.autograd.grad(v, scores)[0].double() for v in (value, expected))
+    assert (found - right).norm() <= max(torch.finfo(dtype).eps, 1e-4) * right.norm() + 1e-14
+
+
+def test_second_gradients_of_class_scores():
+    scores, y, groups, weights = sample(12, 2, (3,), 3)
+    options = {"form": "squared", "weights": weights, "damping": 3, "unlabeled": -1}
+    penalty = partial(fk.equalized_odds_penalty, y=y, groups=groups, num_groups=2, **options)
+    assert torch.autograd.gradgradcheck(penalty, scores)
+    first = (torch.autograd.grad(penalty(scores), scores, create_graph=c) for c in (False, True))
+    torch.testing.assert_close(*first)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("classes", [3, 20])
+def test_class_scores_that_are_not_finite_give_nan_where_softmax_does(device, value, classes):
+    scores, _, groups, _ = sample(30, 2, (classes,), dtype=torch.float32)
+    scores = scores.detach().to(device)
+    scores[7, 1] = value
+    assert fk.demographic_parity_penalty(scores, groups, 2).isnan() == (value != -math.inf)
+
+
+@pytest.mark.parametrize("bad", [-(2**63), 0.25, 2])
+def test_a_bad_id_beside_class_scores_is_never_taken_for_a_group(bad):
+    def penalty(scores):
+        return fk.demographic_parity_penalty(scores, torch.tensor([0, 1, bad]), 2)
+
+    with pytest.raises(ValueError, match="in row 2"):
+        penalty(torch.zeros(3, 4))
+    assert torch.vmap(penalty)(torch.zeros(1, 3, 4)).isnan()
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@pytest.mark.parametrize("form", FORMS)
+def test_as_many_groups_as_rows(name, form):
+    logits, y, groups, weights = sample(30_000, 20_000)
+    options = {"form": form, "damping": 2, "unlabeled": -1}
+    penalty = partial(PENALTIES[name][0], logits, y, groups, 20_000, **options)
+    through_the_tables = penalty(weights=weights.clone().requires_grad_())
+    assert_same_with_gradient(penalty(weights=weights), through_the_tables, logits)
+
+
+@pytest.mark.parametrize(("num_groups", "width"), [(40_000, ()), (5, (7,))])
+def test_the_number_of_threads_changes_no_bit(num_groups, width):
+    logits, y, groups, _ = sample(50_000, num_groups, width)
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            value = fk.equalized_odds_penalty(logits, y, groups, num_groups, unlabeled=-1)
+            results.append((value, torch.autograd.grad(value, logits)))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_a_few_of_a_million_groups():

@@ -130,8 +130,71 @@ def test_first_and_second_gradients(negative):
 
     def rates(logits):
         result = fk.soft_rates(logits, y, GROUPS, 2, weights=weights, temperature=0.5)
-        return result.tpr, result.fpr
+        return result.tpr, result.fpr, result.selection_rate, result.sums
 
     logits = LOGITS.double().requires_grad_()
     assert torch.autograd.gradcheck(rates, logits)
     assert torch.autograd.gradgradcheck(rates, logits)
+
+
+NAMES = "sums", "counts", "tpr", "fpr", "selection_rate", "positives", "negatives", "unlabeled"
+
+
+def by_index_add(logits, y, groups, num_groups, weights):
+    """Every attribute of Rates, in the order of NAMES."""
+    slots, table = 3 * groups + y % 3, torch.zeros(3 * num_groups, dtype=torch.float64)
+    sums, counts = (
+        table.index_add(0, slots, weights * each).view(-1, 3) for each in (logits.sigmoid(), 1)
+    )
+    pairs = (sums[:, 1], counts[:, 1]), (sums[:, 0], counts[:, 0]), (sums.sum(1), counts.sum(1))
+    rates = [torch.where(n > 0, top / n.clamp(min=1e-9), math.nan) for top, n in pairs]
+    return [sums, counts, *rates, counts[:, 1], counts[:, 0], counts[:, 2]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "num_groups"), [(0, 30_000), (40, 30), (300, 30_000), (9000, 20_000)]
+)
+@pytest.mark.parametrize("negative", [0, -1])
+@pytest.mark.parametrize("gradient", ["none", "plain", "create_graph"])
+def test_every_attribute_and_its_gradient_however_many_groups(rows, num_groups, negative, gradient):
+    generator = torch.Generator().manual_seed(0)
+    logits, weights = torch.randn(2, rows, generator=generator, dtype=torch.float64)
+    weights = weights.clamp(min=0)  # some rates have only rows of weight 0
+    y = torch.randint(-1 - negative, 2, (rows,), generator=generator)
+    groups = torch.randint(num_groups // 3, (rows,), generator=generator) * 3 + 2
+    logits.requires_grad_(gradient != "none")
+    options = {"weights": weights, "unlabeled": None if negative else -1}
+    rates = fk.soft_rates(logits, y.masked_fill(y == 0, negative), groups, num_groups, **options)
+    found = [getattr(rates, name) for name in NAMES]
+    expected = by_index_add(logits, y, groups, num_groups, weights)
+    torch.testing.assert_close(found, expected, equal_nan=True)
+    if gradient != "none":
+        for used in ([0], [2], [3], [4], [0, 2, 3, 4]):
+            losses = [sum(each[i].square().nansum() for i in used) for each in (found, expected)]
+            options = {"retain_graph": True, "create_graph": gradient == "create_graph"}
+            torch.testing.assert_close(*(torch.autograd.grad(v, logits, **options) for v in losses))
+
+
+@pytest.mark.parametrize("bad", [-1, 10**6, 2**40, 0.5])
+def test_a_bad_id_among_a_million_groups_is_named(bad):
+    with pytest.raises(ValueError, match=f"got {bad} in row 2"):
+        fk.soft_rates(LOGITS, Y, [0, 5, bad, 7, 7, 999_999], 10**6)
+
+
+def test_editing_the_counts_never_changes_a_gradient_unnoticed():
+    logits = LOGITS.clone().requires_grad_()
+    rates = fk.soft_rates(logits, Y, GROUPS, 3)
+    tpr = rates.tpr
+    (rates.sums / rates.counts.clamp_(min=1)).sum().backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        tpr.nansum().backward()
+
+
+def test_rates_leave_a_transform_and_a_compiled_function():
+    def rates(logits):
+        return fk.soft_rates(logits, torch.tensor(Y), GROUPS, 2)
+
+    mapped = torch.vmap(rates)(torch.stack([LOGITS, -LOGITS]))
+    torch.testing.assert_close(mapped.sums[1], rates(-LOGITS).sums)
+    compiled = torch.compile(rates, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(LOGITS).tpr, rates(LOGITS).tpr)

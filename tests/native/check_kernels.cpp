@@ -149,6 +149,9 @@ int main() {
       check_rates<double>(rows, groups, groups == 72);
     }
   }
+  check_rates<float>(40001, 180001, false);  // by buckets
+  check_rates<double>(17, 180001, true);
+  check_counting();
   check_fitting();
   std::printf("%d of %d values are wrong\n", failures, checks);
   return failures > 0;

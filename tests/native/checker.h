@@ -34,3 +34,4 @@ inline void expect(const char* what, Wide actual, Wide expected, Wide bound) {
 }
 
 void check_fitting();
+void check_counting();

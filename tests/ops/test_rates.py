@@ -52,9 +52,20 @@ def test_sums_and_counts_match_numpy(device, rows, num_groups):
         check(logits, labels, groups, num_groups, mass, 0.7, hard)
 
 
-def test_a_million_groups(device):
-    logits, labels, groups, _ = sample(50_000, 10**6, device)
-    check(logits, labels, groups, 10**6)
+@pytest.mark.parametrize(
+    ("rows", "num_groups"), [(0, 200_003), (50_000, 10**6), (2_200_000, 174_763), (60_000, 30_000)]
+)
+def test_large_tables(device, rows, num_groups):
+    dtype = torch.float64 if rows == 50_000 else torch.float32
+    logits, labels, groups, weights = sample(rows, num_groups, device, dtype)
+    check(logits, labels, groups, num_groups)
+    check(logits, labels, groups, num_groups, weights)
+    labels[::7] = 2
+    valid = labels != 2
+    *tables, invalid = OP(logits, labels, groups, num_groups, None, 1.0, True)
+    expected = oracle(logits[valid], labels[valid], groups[valid], num_groups, hard=True)
+    assert np.array_equal(torch.stack(tables).cpu(), expected)
+    assert invalid.item() == math.ceil(rows / 7)
 
 
 @pytest.mark.parametrize("dtype", REALS + SIGNED + UNSIGNED)
@@ -147,7 +158,7 @@ def test_counts_stay_exact_past_2_to_the_24(device):
     assert sums[1, 2].item() == counts[1, 2].item() == rows
 
 
-@pytest.mark.parametrize("num_groups", [72, 2000])
+@pytest.mark.parametrize("num_groups", [72, 2000, 100_000, 200_000])
 def test_cpu_results_do_not_depend_on_the_number_of_threads(num_groups):
     logits, labels, groups, weights = sample(200_003, num_groups, "cpu")
     before, results = torch.get_num_threads(), []

@@ -1,0 +1,55 @@
+// What the CPU kernels of the rates ops share.
+#pragma once
+
+#include "cpu/pages.h"
+#include "cpu/rates.h"
+#include "torch/rates_ops.h"
+#include "torch/threads.h"
+
+namespace fk::glue {
+
+using Maybe = std::optional<Tensor>;
+
+inline DType arithmetic_of(DType logits) { return logits == DType::F64 ? DType::F64 : DType::F32; }
+
+inline double* doubles(const Tensor& table) {
+  return static_cast<double*>(table.mutable_data_ptr());
+}
+
+inline const double* read_doubles(const Tensor& table) {
+  return static_cast<const double*>(table.const_data_ptr());
+}
+
+inline void* fresh_data(const Tensor& tensor, DType dtype) {
+  cpu::prefer_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * cpu::element_bytes(dtype));
+  return tensor.mutable_data_ptr();
+}
+
+inline double scalar_of(const Tensor& grad) {
+  check_shape(grad, "grad", {});
+  return load_real<double>(grad.const_data_ptr(), check_real(grad, "grad"), 0);
+}
+
+inline Tensor penalty_of(const cpu::PenaltyParams& params, const Tensor& logits, DType dtype) {
+  const double value = cpu::rate_penalty(params, torch_threads());
+  Tensor penalty = allocate(logits, {}, arithmetic_of(dtype));
+  if (dtype == DType::F64) {
+    *doubles(penalty) = value;
+  } else {
+    *static_cast<float*>(penalty.mutable_data_ptr()) = float(value);
+  }
+  return penalty;
+}
+
+inline bool tally(const RatesParams& p, cpu::KeptRows kept) {
+  for (double* table : {p.sums, p.counts})
+    cpu::prefer_huge_pages(table, p.slots() * sizeof(double));
+  return FK_DISPATCH(rates)(p, kept, torch_threads());
+}
+
+inline void differentiate(const RatesParams& p, cpu::KeptRows kept, double scale) {
+  cpu::prefer_huge_pages(p.grad_logits, p.rows * cpu::element_bytes(p.logits.dtype));
+  FK_DISPATCH(rates_backward)(p, kept, scale, torch_threads());
+}
+
+}  // namespace fk::glue
