@@ -1,7 +1,9 @@
 // The fast precision's factors: 16-bit integers, in the order in which the product reads them.
 //
 // Columns are equalised by the factor's column norms, and each row is scaled to kFactorLength.
-// A step is four columns, in two 32-bit words. A panel is a few rows, stored step by step.
+// A step is four columns, in two 32-bit words. A panel is a few rows, and a chunk is a run of
+// steps. The words lie by chunk, then by panel, step and row. A triangle's panels end at the
+// diagonal, so the later chunks lack the first panels.
 #pragma once
 
 #include "common/density.h"
@@ -17,9 +19,11 @@ constexpr bool kHasInt16 = true;
 constexpr bool kHasInt16 = false;
 #endif
 
-// A centred row is scaled so that it is at most kRowLength long, and no step of it is longer than
-// kStepLength. Its product with a factor's row then fits 32 bits, and a sum of two entries fits 16.
+// Lengths are Euclidean. A centred row is scaled to at most kRowLength, and no step of it to more
+// than kStepLength. Its product with a factor's row then fits 32 bits, and Winograd's sum of an
+// entry of each fits 16, with room for rounding.
 constexpr float kFactorLength = 24570, kRowLength = 65000, kStepLength = 8190;
+static_assert(kFactorLength * kRowLength < 0x1p31f && kFactorLength + kStepLength < 0x1p15f - 4);
 // Below this many dimensions or factor rows, rounding the rows costs more than it saves.
 constexpr int64_t kMinInt16Dims = 64, kMinInt16Rank = 24;
 
@@ -27,12 +31,30 @@ constexpr int64_t kMinInt16Dims = 64, kMinInt16Rank = 24;
 constexpr int kInt16Panel = kVectorBytes == 64 ? 4 : 2, kGroup = 4;
 constexpr int64_t kChunkSteps = (16 << 10) / (2 * kGroup * kVectorBytes);
 
-inline bool uses_vnni() { return kVectorBytes == 64 && has_avx512_vnni(); }
+inline bool uses_vnni() {
+#ifdef __AVX512BW__
+  return has_avx512_vnni();
+#else
+  return false;
+#endif
+}
+
+// Equal or tiny entries of a centred row would all round one way, and their errors would add up.
+// So each column is shifted by its own pseudo-random fraction, dither / kDitherScale, before it is
+// rounded, and what that adds to a product is subtracted again.
+constexpr int kDitherBits = 6, kDitherScale = 2 << kDitherBits;
+
+// An odd number between -kDitherScale / 2 and kDitherScale / 2.
+inline int dither(int64_t column) {
+  uint32_t hash = uint32_t(column + 1) * 0x9e3779b9u;
+  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+  return 2 * int(hash >> (32 - kDitherBits)) + 1 - kDitherScale / 2;
+}
 
 struct Int16Panel {
   int32_t steps;
   float units[kInt16Panel];         // what an integer 1 stands for in each row
-  uint32_t own_terms[kInt16Panel];  // Winograd's f0 f1
+  uint32_t own_terms[kInt16Panel];  // to subtract: the dithers' product, and Winograd's f0 f1
 };
 
 struct Int16Factor {
@@ -52,6 +74,7 @@ struct Int16Factor {
   int64_t first_panel_with(int64_t step) const {
     return triangular ? (4 * step + padding()) / kInt16Panel : 0;
   }
+  // Of all panels together.
   int64_t words_before(int64_t step) const {
     int64_t total = 0;
     for (int64_t panel = 0; panel < panel_count(); ++panel) total += smaller(steps(panel), step);
@@ -67,10 +90,14 @@ class FactorPacker {
         inverses_(dims),
         row_(dims + 3),
         previous_(dims + 3),
-        chunk_ends_(ceil_div(dims, 4 * kChunkSteps)) {}
+        dithers_(dims + 3),
+        chunk_ends_(ceil_div(dims, 4 * kChunkSteps)) {
+    for (int64_t j = 0; j < dims + 3; ++j) dithers_[j] = int16_t(dither(j));
+  }
 
-  void pack(const float* factor, const Int16Factor& packed) const {
-    measure_columns(factor, packed);
+  // False if the columns cannot be equalised.
+  bool pack(const float* factor, const Int16Factor& packed) const {
+    if (!measure_columns(factor, packed)) return false;
     for (int64_t step = 0; 4 * step < dims_; step += kChunkSteps) {
       chunk_ends_[step / kChunkSteps] = packed.words + packed.words_before(step);
     }
@@ -82,10 +109,12 @@ class FactorPacker {
       for (int r = 0; r < kInt16Panel; ++r) {
         const int64_t i = index * kInt16Panel + r - packed.padding();
         panel.units[r] = round_row(factor + larger<int64_t>(i, 0) * dims_, packed.length(i), steps);
-        if (winograd) panel.own_terms[r] = to_winograd(steps);
+        panel.own_terms[r] = product_with_dithers(steps);
+        if (winograd) panel.own_terms[r] += to_winograd(steps);
         append_row(r, steps);
       }
     }
+    return true;
   }
 
  private:
@@ -94,7 +123,7 @@ class FactorPacker {
     __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(entry) + 2 * dims_ * sizeof(float)));
   }
 
-  void measure_columns(const float* factor, const Int16Factor& packed) const {
+  bool measure_columns(const float* factor, const Int16Factor& packed) const {
     using V = Vec<float>;
     float* __restrict norms = packed.column_scales;
     for (int64_t j = 0; j < dims_; ++j) norms[j] = 0;
@@ -107,10 +136,14 @@ class FactorPacker {
       }
       for (; j < length; ++j) norms[j] += row[j] * row[j];
     }
+    // A triangle has no column of zeros, so there its squares have underflowed.
+    bool in_range = true;
     for (int64_t j = 0; j < dims_; ++j) {
       norms[j] = __builtin_sqrtf(norms[j]);
       inverses_[j] = norms[j] > 0 ? 1 / norms[j] : 0;
+      in_range &= norms[j] < infinity<float>() && (norms[j] > 0 || !packed.triangular);
     }
+    return in_range;
   }
 
   // Fills row_, and returns what an integer 1 stands for.
@@ -138,7 +171,14 @@ class FactorPacker {
     return unit;
   }
 
-  // Leaves in row_ its difference from the row before, and returns its own term.
+  int32_t product_with_dithers(int64_t steps) const {
+    const int16_t *row = row_.data(), *dithers = dithers_.data();
+    int32_t product = 0;
+    for (int64_t j = 0; j < 4 * steps; ++j) product += row[j] * dithers[j];
+    return product / kDitherScale;
+  }
+
+  // Leaves in row_ its difference from the panel's row before, and returns its own term.
   uint32_t to_winograd(int64_t steps) const {
     int16_t* __restrict row = row_.data();
     int16_t* __restrict previous = previous_.data();
@@ -169,7 +209,7 @@ class FactorPacker {
 
   const int64_t dims_;
   const Scratch<float> inverses_;
-  const Scratch<int16_t> row_, previous_;
+  const Scratch<int16_t> row_, previous_, dithers_;
   const Scratch<uint32_t*> chunk_ends_;
 };
 
@@ -193,12 +233,13 @@ class Int16Factors {
       count_ += factor.rows > 0;
     }
     Tickets tickets;
-    const int64_t workers = smaller(p.cells(), size_ / 25'000);
+    const int64_t workers = smaller(p.cells(), size_ / kWordsPerThread);
     threads.run(int(smaller<int64_t>(threads.count, workers)), [&](int) {
       const FactorPacker packer(p.dims);
       const float* factors = static_cast<const float*>(p.factors);
       for (int64_t cell; (cell = tickets.take()) < p.cells();) {
-        if (find(cell)) packer.pack(factors + cell * p.factor_rows * p.dims, cells_[cell]);
+        const float* entries = factors + cell * p.factor_rows * p.dims;
+        if (find(cell) && !packer.pack(entries, cells_[cell])) cells_[cell].rows = 0;
       }
     });
   }
@@ -209,10 +250,15 @@ class Int16Factors {
   }
 
  private:
+  // Packing fewer does not repay waking a thread.
+  static constexpr int64_t kWordsPerThread = 25'000;
+
   static Int16Factor shape(const DensityParams& p, int64_t cell) {
     const bool triangular = p.rank(cell) == kTriangular;
     const int64_t rows = triangular ? p.dims : p.rank(cell);
-    return {p.fast[cell] && rows >= kMinInt16Rank ? rows : 0, p.dims, triangular, {}, {}, {}};
+    // Int16Group has room for as many rows as a triangle has.
+    const bool suited = p.fast[cell] && rows >= kMinInt16Rank && rows <= p.dims;
+    return {suited ? rows : 0, p.dims, triangular, {}, {}, {}};
   }
   static int64_t total_words(const DensityParams& p) {
     if (!kHasInt16 || !p.fast || p.dtype != DType::F32 || p.dims < kMinInt16Dims) return 0;

@@ -7,6 +7,8 @@
 namespace fk::cpu {
 namespace {
 
+// Each lane of a vector is one row of features. round() fills the group's kGroup vectors a strip at
+// a time, and squared_norms() then multiplies them by a factor.
 class Int16Group {
   using V = Vec<float>;
 
@@ -16,9 +18,17 @@ class Int16Group {
         steps_(ceil_div(dims, 4)),
         words_(steps_),
         own_terms_(steps_),
-        carried_(ceil_div(dims, kInt16Panel)) {}
+        carried_(ceil_div(dims, kInt16Panel)),
+        rounders_(4 * steps_) {
+    // Adding one leaves kDitherBits bits of fraction in a float, which join() cuts off.
+    constexpr float kRounder = FloatFormat<float>::kRounder / (1 << kDitherBits);
+    for (int64_t j = 0; j < 4 * steps_; ++j) {
+      rounders_[j] = kRounder + float(dither(j) + kDitherScale / 2 - 1) / kDitherScale;
+    }
+  }
 
   // Rounds a strip, which centred(column, vector) reads, into the vectors from `first` on.
+  // `staged` is scratch memory for one strip.
   template <int Width, class Centred>
   [[gnu::noinline]] void round(Centred centred, const float* column_scales, int first,
                                V* __restrict staged) {
@@ -39,18 +49,20 @@ class Int16Group {
     Words own_term[Width] = {};
     const auto words = words_.data();
     const auto own_terms = own_terms_.data();
+    const float* __restrict rounders = rounders_.data();
     for (int v = 0; v < Width; ++v) {
       V& unit = units_[first + v];
       for (int lane = 0; lane < kLanes<float>; ++lane) {
-        unit[lane] = larger(__builtin_sqrtf(squares[v][lane]) / kRowLength,
-                            __builtin_sqrtf(longest_step[v][lane]) / kStepLength);
+        // larger() keeps a NaN only as its second argument.
+        unit[lane] = larger(__builtin_sqrtf(longest_step[v][lane]) / kStepLength,
+                            __builtin_sqrtf(squares[v][lane]) / kRowLength);
       }
       scales[v] = unit > 0 ? 1.0f / unit : V{};
     }
     each_step<Width>([&](int64_t step, int columns, int v) __attribute__((always_inline)) {
       const auto rounded = [&](int k) {
         const V value = k < columns ? staged[(4 * step + k) * Width + v] : V{};
-        return bit_cast<Words>(mul_add(value, scales[v], splat<V>(FloatFormat<float>::kRounder)));
+        return bit_cast<Words>(mul_add(value, scales[v], splat<V>(rounders[4 * step + k])));
       };
       const Words x0 = join(rounded(0), rounded(1)), x1 = join(rounded(2), rounded(3));
       words[step][first + v] = x0;
@@ -59,7 +71,7 @@ class Int16Group {
     });
   }
 
-  // Of the first `vectors` vectors.
+  // Writes |F x|^2 for the first `vectors` vectors.
   void squared_norms(const Int16Factor& factor, int vectors, V* out, Prefetcher& ahead) const {
     for (int v = vectors; v < kGroup; ++v) {
       for (int64_t step = 0; step < steps_; ++step) {
@@ -69,7 +81,7 @@ class Int16Group {
     V totals[kGroup] = {};
     uses_vnni() ? multiply<true>(factor, totals, ahead) : multiply<false>(factor, totals, ahead);
     for (int v = 0; v < vectors; ++v) {
-      // A row whose square overflows was rounded to zeros.
+      // The integers of a row whose square is infinite or NaN mean nothing.
       out[v] = units_[v] < infinity<V>() ? totals[v] * units_[v] * units_[v] : units_[v];
     }
   }
@@ -111,7 +123,7 @@ class Int16Group {
           ahead.step();
           const Words* own = own_terms[panel->steps - 1];
           each_sum(
-              [&](int r, int v) { sums[r][v] = Vnni ? Words{} : -panel->own_terms[r] - own[v]; });
+              [&](int r, int v) { sums[r][v] = -panel->own_terms[r] - (Vnni ? Words{} : own[v]); });
         }
         const int64_t left = panel->steps - done, steps = smaller(left, kChunkSteps);
         Vnni ? add_vnni_steps(f, x, steps, sums) : add_winograd_steps(f, x, steps, sums);
@@ -132,6 +144,7 @@ class Int16Group {
   const Scratch<Words[2 * kGroup]> words_;  // by step: x0, then x1
   const Scratch<Words[kGroup]> own_terms_;  // Winograd's x0 x1, summed up to each step
   const Scratch<PanelSums> carried_;        // from one chunk to the next
+  const Scratch<float> rounders_;           // by column
   V units_[kGroup];                         // what an integer 1 stands for
 };
 

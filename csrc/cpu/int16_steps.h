@@ -4,7 +4,10 @@
 // VNNI multiplies and adds in one instruction. Without it the multipliers are the bottleneck, and
 // Winograd's inner product trades half of their work for additions, exactly:
 //   x0 f0 + x1 f1 = (x0 + f1)(x1 + f0) - x0 x1 - f0 f1.
-// The last two terms are each side's own. Sums wrap, so only their total has to fit.
+// The last two are each side's "own terms". Sums wrap, so only their total has to fit.
+//
+// Of a step's four columns, x0 and f0 hold the first two and x1 and f1 the others. The functions
+// that add steps take at least one, f as [step][row][f0, f1] and x as [step][x0, x1][vector].
 #pragma once
 
 #include "cpu/int16_factors.h"
@@ -24,15 +27,17 @@ using Words = Vec<uint32_t>;
 using Halves = Vec<uint16_t>;
 using PanelSums = Words[kInt16Panel][kGroup];
 
-// The low halves of both.
+// The 16 bits of each that lie above the dither's.
 FK_INLINE Words join(Words low, Words high) {
+  low >>= kDitherBits, high <<= 16 - kDitherBits;
 #ifdef FK_AVX2_REGISTERS
-  return Words(_mm256_blend_epi16(__m256i(low), __m256i(high << 16), 0xaa));
+  return Words(_mm256_blend_epi16(__m256i(low), __m256i(high), 0xaa));
 #else
-  return (low & 0xffff) | high << 16;
+  return (low & 0xffff) | (high & 0xffff0000);
 #endif
 }
 
+// In each word, the signed products of the low halves and of the high halves, added.
 FK_INLINE Words multiply_pairs(Words a, Words b) {
 #if defined(FK_VECTOR_BYTES) || !defined(__x86_64__)
   const auto high = [](Words words) { return Words(Vec<int32_t>(words) >> 16); };
@@ -70,6 +75,7 @@ FK_INLINE void add_winograd_steps(const uint32_t* f, const Words* x, int64_t ste
 #ifdef FK_AVX2_REGISTERS
   // The loop below, in assembly: compilers spill, and the order decides how evenly the four vector
   // pipes are fed. A search on Zen 3 found this one, which leaves none idle. Destinations go last.
+  // FK_F broadcasts a word of f, FK_ADD_X adds a vector of x, and FK_SUM(a, 4 r + v) adds to a sum.
   // clang-format off
 #define FK_F(word, to) "vpbroadcastd " #word "*4(%[f]), %%ymm" #to "\n"
 #define FK_ADD_X(vector, a, to) "vpaddw " #vector "*32(%[x]), %%ymm" #a ", %%ymm" #to "\n"
@@ -92,6 +98,11 @@ FK_INLINE void add_winograd_steps(const uint32_t* f, const Words* x, int64_t ste
         [f] "+r"(f), [x] "+r"(x), [steps] "+r"(steps)
       :
       : "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "cc", "memory");
+#undef FK_F
+#undef FK_ADD_X
+#undef FK_ADD
+#undef FK_MUL
+#undef FK_SUM
   // clang-format on
 #else
   for (; steps; --steps, f += 2 * kInt16Panel, x += 2 * kGroup) {

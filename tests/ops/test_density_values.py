@@ -153,6 +153,47 @@ def test_fast_precision_gives_no_density_where_float32_gives_none():
     assert (ops.gaussian_log_density(make_rows(3, 64) * 1e25, with_fast(cells)) == -torch.inf).all()
 
 
+@pytest.mark.parametrize("dims", [256, 515])
+def test_fast_precision_does_not_round_equal_entries_one_way(dims):
+    """The precision matrix adds up a row's entries, and all but one are about a step of 16 bits."""
+    precision = 0.7 * torch.eye(dims, dtype=torch.float64) + 0.3
+    factor = torch.linalg.cholesky(precision.inverse()).inverse().float()[None, None]
+    cells = ops.Cells(torch.zeros(1, 1, dims), factor, torch.zeros(1, 1), torch.zeros(1, 1))
+    features = 1e3 * torch.eye(dims)[:100] + torch.linspace(-0.3, 0.3, 100)[:, None]
+    exact, scale = exact_and_scale(features, cells)
+    fast = ops.gaussian_log_density(features, with_fast(cells))
+    assert_within(fast, exact, FAST_CONTRACT / 4 * scale)
+
+
+@pytest.mark.parametrize("column", [0, 3, 69])
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_fast_precision_does_not_swallow_a_bad_mean(device, bad, column):
+    cells, _ = make_cells(70, ranks=[-1, 30, -1, 30])
+    cells.means[0, :, column] = bad
+    fast = ops.gaussian_log_density(make_rows(9, 70).to(device), on(device, with_fast(cells)))
+    assert not fast[:, 0].isfinite().any()
+    assert fast[:, 1].isfinite().all()
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e-18, 1e21, 1e25])
+def test_fast_precision_takes_factors_whose_squares_leave_float32(unit):
+    cells, _ = make_cells(70)
+    units = torch.ones(70).index_fill(0, torch.arange(0, 70, 3), unit)
+    cells = cells._replace(means=cells.means * units, factors=cells.factors / units)
+    features = make_rows(9, 70) * units
+    exact, scale = exact_and_scale(features, cells)
+    fast = ops.gaussian_log_density(features, with_fast(cells))
+    assert_within(fast, exact, FAST_CONTRACT * scale)
+
+
+def test_fast_precision_takes_a_rank_above_the_dimension():
+    cells, _ = make_cells(300, 1, 2, ranks=[900, 300])
+    features = make_rows(40, 300)
+    exact, scale = exact_and_scale(features, cells)
+    fast = ops.gaussian_log_density(features, with_fast(cells))
+    assert_within(fast, exact, FAST_CONTRACT * scale)
+
+
 def test_fast_precision_does_not_mind_column_scales(device):
     cells, _ = make_cells(96)
     scales = torch.logspace(-6, 6, 96)
