@@ -3,7 +3,8 @@
 // They are for the least favourable row. Float32 is judged as on CUDA, where it is three products
 // of float16, which has TF32's 11 bits. Fast precision is one there, and 16-bit integers on a CPU.
 // Roundings count as independent, with room for about five standard deviations, except where a
-// covariance's structure is measured to line them up.
+// covariance's structure is measured to line them up. A row built from the kernel's own
+// rounding errors can therefore exceed them.
 #pragma once
 
 #include <functional>
@@ -54,33 +55,48 @@ inline Errors low_rank_errors(double condition, double dropped, const double* fl
 }
 
 struct Shifts {
-  double largest, mean_square;
+  double largest, mean_square;  // of evenly spaced rows
+  double of_suspect;
 };
 
 // For some rows of F, the most that rounding them to integers adds to that entry of F x, at q = 1.
-inline Shifts int16_shifts(Matrix factor, Matrix covariance, const double* precisions, int64_t d,
-                           const Threads& threads) {
+// `in_norms` holds the rows' squared lengths once the columns are equalised.
+inline Shifts int16_shifts(Matrix factor, Matrix covariance, const double* precisions,
+                           const double* in_norms, int64_t d, const Threads& threads) {
   const int64_t step = d / kProbedRows, count = d / step;
-  const ScratchMatrix roundings(count, d), images(count, d), column_norms(1, d);
-  double* norms = column_norms[0];
-  for (int64_t j = 0; j < d; ++j) norms[j] = std::sqrt(precisions[j]);
-  for (int64_t i = 0; i < count; ++i) {
-    double* row = roundings[i];
-    for (int64_t j = 0; j < d; ++j) row[j] = factor[(i + 1) * step - 1][j] / norms[j];
-    const double length = std::sqrt(sum_of(d, [&](int64_t j) { return square(row[j]); }));
-    const double unit = length / kFactorLength, per_unit = kFactorLength / length;
-    constexpr double kRounder = FloatFormat<double>::kRounder;
-    for (int64_t j = 0; j < d; ++j) {
-      row[j] = ((row[j] * per_unit + kRounder - kRounder) * unit - row[j]) * norms[j];
-    }
+  const ScratchMatrix roundings(count + 1, d), images(count + 1, d), columns(4, d);
+  double *norms = columns[0], *inverses = columns[1], *spreads = columns[2], *leanings = columns[3];
+  for (int64_t j = 0; j < d; ++j) {
+    norms[j] = std::sqrt(precisions[j]), inverses[j] = 1 / norms[j];
+    spreads[j] = std::sqrt(covariance[j][j]);
   }
-  multiply(roundings.rows(), covariance.columns(), images, {count, d, d}, threads);
+  const auto rounding_of = [&](int64_t i) {
+    const double unit = std::sqrt(in_norms[i]) / kFactorLength;
+    return [=, row = factor[i], per_unit = 1 / unit](int64_t j) {
+      constexpr double kRounder = FloatFormat<double>::kRounder;
+      return (row[j] * inverses[j] * per_unit + kRounder - kRounder) * unit * norms[j] - row[j];
+    };
+  };
+  // The row of a feature that is weakly correlated with many others can round to zeros, unlike any
+  // row near it. The suspect is the row whose roundings follow its correlations' signs the most.
+  share_rows(d, std::identity(), threads, [&](int64_t i) {
+    leanings[i] = std::abs(sum_of(i, [&, rounding = rounding_of(i)](int64_t j) {
+      return rounding(j) * std::copysign(spreads[j], covariance[i][j]);
+    }));
+  });
+  const int64_t suspect = std::max_element(leanings, leanings + d) - leanings;
+  for (int64_t i = 0; i <= count; ++i) {
+    const auto rounding = rounding_of(i < count ? (i + 1) * step - 1 : suspect);
+    for (int64_t j = 0; j < d; ++j) roundings[i][j] = rounding(j);
+  }
+  multiply(roundings.rows(), covariance.columns(), images, {count + 1, d, d}, threads);
   double squares[2 * kProbedRows];
-  for (int64_t i = 0; i < count; ++i) {
+  for (int64_t i = 0; i <= count; ++i) {
     squares[i] = sum_of(d, [&](int64_t j) { return images[i][j] * roundings[i][j]; });
   }
   const auto each = [&](int64_t i) { return squares[i]; };
-  return {std::sqrt(largest_of(count, each)), sum_of(count, each) / count};
+  return {std::sqrt(largest_of(count, each)), sum_of(count, each) / count,
+          std::sqrt(squares[count])};
 }
 
 // For q = |F x|^2. The terms of one entry of F x can be far larger than their sum.
@@ -127,10 +143,10 @@ inline Errors triangular_errors(Matrix factor, Matrix covariance, int64_t d,
     return sum * std::sqrt(precisions[j]);
   });
   const double row_step = larger(stretch / square(kRowLength), step_stretch / square(kStepLength));
-  const Shifts shifts = int16_shifts(factor, covariance, precisions, d, threads);
+  const Shifts shifts = int16_shifts(factor, covariance, precisions, in_norms, d, threads);
   const double integer =
       std::sqrt((stretch / square(kFactorLength) + row_step) / 2 * in_column_norms) +
-      shifts.largest + shifts.mean_square * d / 2;
+      larger(shifts.of_suspect, shifts.largest) + shifts.mean_square * d / 2;
   // Equal entries all round one way, in float32 sums as in integers. This measures how far.
   const double if_independent =
       std::sqrt(in_column_norms * sum_of(d, inflation) / 12) / kFactorLength;

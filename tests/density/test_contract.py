@@ -28,6 +28,13 @@ def toeplitz(d, correlation):
     return correlation ** np.abs(np.subtract.outer(np.arange(d), np.arange(d)))
 
 
+def with_one_weak_feature():
+    """One common factor. The last feature's row of F is just too small for 16 bits to hold."""
+    loadings = np.random.default_rng(0).uniform(1.5, 2.5, 500)
+    loadings[-1] = 0.016
+    return given(np.eye(500) + np.outer(loadings, loadings))
+
+
 def with_repeated_columns():
     z, y, _ = labelled([[600]], 256)
     z[:, :100] = z[:, :1]
@@ -47,6 +54,7 @@ CASES = {
     "huge units": lambda: fitted([[10]], 64, scale=1e25),
     "two columns": lambda: fitted([[500]], 2, decay=2),
     "repeated columns": with_repeated_columns,
+    "one weak feature": with_one_weak_feature,
     "condition 1e2": lambda: given(conditioned(128, 2)),
     "condition 1e3": lambda: given(conditioned(64, 3)),
     "condition 1e4": lambda: given(conditioned(64, 4)),
