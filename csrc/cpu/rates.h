@@ -24,10 +24,6 @@ FK_DECLARE_PER_ISA(bool rates(const RatesParams& params, KeptRows kept, const Th
 // place in that list, or -1. It reads `rows`, `groups` and `num_groups`.
 FK_DECLARE_PER_ISA(int64_t renumber(const RatesParams& params, int32_t* ids, int64_t* present))
 
-// The gradient is multiplied by `scale`.
-FK_DECLARE_PER_ISA(void rates_backward(const RatesParams& params, KeptRows kept, double scale,
-                                       const Threads& threads))
-
 // Whether any of these groups has a count in the column.
 FK_INLINE bool has_rows(const double* counts, int64_t begin, int64_t end, RateColumn column) {
   for (int64_t group = begin; group < end; ++group) {
@@ -57,19 +53,35 @@ void each_group_range(const Threads& threads, int64_t groups, const Task& task) 
 
 enum Rate : int32_t { kFpr, kTpr, kSelectionRate, kRates };
 
-struct RateTable {
-  int64_t groups;
-  const double* counts;
-  RateColumn negatives;  // kUnlabelled when labels are coded -1 and 1
-};
+FK_INLINE double pooled(const double* group) { return group[0] + group[1] + group[2]; }
 
-void rates_of_table(const RateTable& table, const double* sums, double* const (&rates)[kRates],
+// `negatives` is kUnlabelled when labels are coded -1 and 1.
+void rates_of_table(const RatesParams& params, RateColumn negatives, double* const (&rates)[kRates],
                     const Threads& threads);
 
-// The whole gradient of the sums, from their own and the rates'. Any of those may have no data.
-void slopes_of_table(const RateTable& table, const double* grad_sums,
-                     const ColumnView (&grad_rates)[kRates], double* slopes,
-                     const Threads& threads);
+// The gradients of those rates, by the column that a rate is taken over, and then by all three.
+// A column that has none points at a zero, and so needs no branch; the last is then null.
+struct RateGradients {
+  const double* counts;
+  const double* gradients[kRateColumns + 1];
+  int64_t strides[kRateColumns + 1];
+
+  // What they add to the gradient of one sum. A rate with no rows adds nothing.
+  FK_INLINE double of_slot(uint32_t slot) const {
+    const uint32_t group = slot / kRateColumns;
+    const auto part = [&](uint32_t rate, double count) {
+      return only_if(count > 0, gradients[rate][group * strides[rate]] / count);
+    };
+    const double own = part(slot % kRateColumns, counts[slot]);
+    if (!gradients[kRateColumns]) return own;
+    return own + part(kRateColumns, pooled(counts + group * kRateColumns));
+  }
+};
+
+// The gradient is multiplied by `scale`. With `rates`, the sums need have none of their own.
+FK_DECLARE_PER_ISA(void rates_backward(const RatesParams& params, KeptRows kept,
+                                       const RateGradients* rates, double scale,
+                                       const Threads& threads))
 
 // The values are those of fairkernels/ops/rates_reference.py, which defines the penalties.
 enum class Criterion : int32_t { EqualizedOdds, EqualOpportunity, DemographicParity };

@@ -5,6 +5,7 @@ namespace fk::cpu {
 namespace {
 
 constexpr int64_t kTicketRows = 16384;
+constexpr int kAheadRows = 32;
 
 // Both round to nearest, ties to even.
 FK_INLINE uint16_t bfloat16_bits(float value) {
@@ -59,21 +60,30 @@ struct ScaledTable {
   const T* entries;
   uint32_t invalid;
 
+  FK_INLINE void fetch(uint32_t) const {}
+
   template <class Slot>
   FK_INLINE T operator[](Slot slot) const {
     return entries[sizeof(Slot) == 1 ? slot : smaller(uint32_t(slot), invalid)];
   }
 };
 
-// The same values, for a table with more slots than there are rows to look them up.
+// The same values, found when they are asked for.
 template <class T>
-struct UnscaledTable {
-  const double* entries;
+struct LazyTable {
+  const double* of_sums;
+  const RateGradients* of_rates;
   uint32_t invalid;
   double scale;
 
+  FK_INLINE void fetch(uint32_t slot) const {
+    prefetch(of_rates ? of_rates->counts : of_sums, slot * sizeof(double));
+  }
+
   FK_INLINE T operator[](uint32_t slot) const {
-    return slot < invalid ? T(entries[slot] * scale) : 0;
+    if (slot >= invalid) return 0;
+    if (!of_rates) return T(of_sums[slot] * scale);
+    return T(((of_sums ? of_sums[slot] : 0) + of_rates->of_slot(slot)) * scale);
   }
 };
 
@@ -87,6 +97,8 @@ void write_gradients(const RatesParams& p, const Table table, const Slot* slots,
   for (; i + kLanes<T> <= count; i += kLanes<T>) {
     prefetch(slopes + i, sizeof(wide));
     prefetch(gradients + i, sizeof(wide));
+    for (int at = i + kAheadRows; at < i + kAheadRows + kLanes<T> && at < count; ++at)
+      table.fetch(slots[at]);
     Vec<T> entries{};
     for (int lane = 0; lane < kLanes<T>; ++lane) entries[lane] = table[slots[i + lane]];
     store(gradients + i, entries * load<Vec<T>>(slopes + i));
@@ -127,15 +139,17 @@ void differentiate_rows(const RatesParams& p, KeptRows kept, const Table table,
 }
 
 template <class T>
-void backward(const RatesParams& p, KeptRows kept, double scale, const Threads& threads) {
+void backward(const RatesParams& p, KeptRows kept, const RateGradients* rates, double scale,
+              const Threads& threads) {
   const uint32_t slots = p.slots(), size = larger(slots, uint32_t{UINT8_MAX}) + 1;
-  scale *= p.inverse_temperature;
-  if (slots > p.rows) {
-    return differentiate_rows<T>(p, kept, UnscaledTable<T>{p.grad_sums, slots, scale}, threads);
-  }
+  const LazyTable<T> lazy{p.grad_sums, rates, slots, scale * p.inverse_temperature};
+  if (slots > p.rows) return differentiate_rows<T>(p, kept, lazy, threads);
   const Scratch<T> scratch(size);
   T* table = scratch.data();
-  for (uint32_t slot = 0; slot < slots; ++slot) table[slot] = T(p.grad_sums[slot] * scale);
+  each_group_range(threads, p.num_groups, [&](int64_t, int64_t begin, int64_t end) {
+    for (int64_t slot = begin * kRateColumns; slot < end * kRateColumns; ++slot)
+      table[slot] = lazy[slot];
+  });
   for (uint32_t slot = slots; slot < size; ++slot) table[slot] = 0;
   differentiate_rows<T>(p, kept, ScaledTable<T>{table, slots}, threads);
 }
@@ -144,8 +158,10 @@ void backward(const RatesParams& p, KeptRows kept, double scale, const Threads& 
 
 namespace FK_ISA {
 
-void rates_backward(const RatesParams& p, KeptRows kept, double scale, const Threads& threads) {
-  (p.logits.dtype == DType::F64 ? backward<double> : backward<float>)(p, kept, scale, threads);
+void rates_backward(const RatesParams& p, KeptRows kept, const RateGradients* rates, double scale,
+                    const Threads& threads) {
+  (p.logits.dtype == DType::F64 ? backward<double> : backward<float>)(p, kept, rates, scale,
+                                                                      threads);
 }
 
 }  // namespace FK_ISA

@@ -41,7 +41,7 @@ struct Compared {
   std::array<RateColumn, Count> columns;
 
   double of(const double* table, int64_t at, int rate) const {
-    return Pooled ? table[at] + table[at + 1] + table[at + 2] : table[at + columns[rate]];
+    return Pooled ? pooled(table + at) : table[at + columns[rate]];
   }
 
   // Each rate's visit(at, rate), merged over the groups in an order that no thread count changes.

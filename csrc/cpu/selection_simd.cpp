@@ -9,10 +9,10 @@ using V = Vec<double>;
 constexpr int kRows = 256;
 constexpr double kTiny = 1e-250;
 
-// 1 - exp(x) for x <= 0, accurate near 0 too.
+// 1 - exp(x) for x <= 0: accurate near 0 too, and never -0.
 FK_INLINE V one_less_exp(V x) {
   const V nearest = splat<V>(-0.25), near = larger(x, nearest);
-  return x > nearest ? -near * exp_series<1, 13, 1>(near) : 1.0 - exp_nonpositive(x);
+  return x > nearest ? (0.0 - near) * exp_series<1, 13, 1>(near) : 1.0 - exp_nonpositive(x);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ namespace fk::glue {
 namespace {
 
 void forward_on_cpu(const RatesParams& p, const Tensor&) { tally(p, {}); }
-void backward_on_cpu(const RatesParams& p, const Tensor&) { differentiate(p, {}, 1); }
+void backward_on_cpu(const RatesParams& p, const Tensor&) { differentiate(p, {}, nullptr, 1); }
 
 }  // namespace
 

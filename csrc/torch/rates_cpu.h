@@ -47,9 +47,10 @@ inline bool tally(const RatesParams& p, cpu::KeptRows kept) {
   return FK_DISPATCH(rates)(p, kept, torch_threads());
 }
 
-inline void differentiate(const RatesParams& p, cpu::KeptRows kept, double scale) {
+inline void differentiate(const RatesParams& p, cpu::KeptRows kept, const cpu::RateGradients* rates,
+                          double scale) {
   cpu::prefer_huge_pages(p.grad_logits, p.rows * cpu::element_bytes(p.logits.dtype));
-  FK_DISPATCH(rates_backward)(p, kept, scale, torch_threads());
+  FK_DISPATCH(rates_backward)(p, kept, rates, scale, torch_threads());
 }
 
 }  // namespace fk::glue

@@ -77,8 +77,8 @@ std::tuple<Tensor, Tensor, int64_t, Tensor, Tensor, Tensor, Tensor, Tensor> eage
     return static_cast<double*>(fresh_data(rate, DType::F64));
   };
   const Tensor fpr = column(), tpr = column(), selection_rate = column();
-  cpu::rates_of_table({num_groups, p.counts, negatives_of(reading)}, p.sums,
-                      {data(fpr), data(tpr), data(selection_rate)}, torch_threads());
+  cpu::rates_of_table(p, negatives_of(reading), {data(fpr), data(tpr), data(selection_rate)},
+                      torch_threads());
   return {sums, counts, reading, *slots, *row_slopes, fpr, tpr, selection_rate};
 }
 
@@ -117,8 +117,9 @@ std::tuple<Tensor, Tensor, int64_t, Maybe, Maybe> eager_penalty(Tensor logits, M
   return {penalty, slopes, checked.reading, checked.slots, checked.row_slopes};
 }
 
-Tensor gradient_of_logits(const double* slopes, int64_t num_groups, double scale, Tensor& slots,
-                          Tensor& row_slopes, const Tensor& logits, double temperature) {
+Tensor gradient_of_logits(const double* slopes, const cpu::RateGradients* rates, int64_t num_groups,
+                          double scale, Tensor& slots, Tensor& row_slopes, const Tensor& logits,
+                          double temperature) {
   RatesParams p = describe_logits(logits, num_groups, {}, temperature);
   check_shape(slots, "slots", {p.rows});
   check_shape(row_slopes, "row_slopes", {p.rows});
@@ -129,7 +130,7 @@ Tensor gradient_of_logits(const double* slopes, int64_t num_groups, double scale
   Tensor grad_logits = allocate(logits, {p.rows}, p.logits.dtype);
   p.grad_sums = slopes;
   p.grad_logits = grad_logits.mutable_data_ptr();
-  differentiate(p, kept, scale);
+  differentiate(p, kept, rates, scale);
   return grad_logits;
 }
 
@@ -141,25 +142,27 @@ Tensor eager_rates_backward(Maybe grad_sums, Maybe grad_fpr, Maybe grad_tpr,
     check_table(*grad_sums, "grad_sums", logits);
     check_shape(*grad_sums, "grad_sums", {num_groups, kRateColumns});
   }
-  const auto view = [&](const Maybe& grad) -> ColumnView {
-    if (!grad) return {};
+  constexpr double kZero = 0;
+  cpu::RateGradients rates{read_doubles(counts), {&kZero, &kZero, &kZero, nullptr}, {}};
+  const auto take = [&](RateColumn column, const Maybe& grad) {
+    if (!grad) return;
     check_shape(*grad, "grad", {num_groups});
-    return {grad->const_data_ptr(), check_dtype(*grad, "grad", {DType::F64}), grad->stride(0)};
+    check_dtype(*grad, "grad", {DType::F64});
+    rates.gradients[column] = read_doubles(*grad);
+    rates.strides[column] = grad->stride(0);
   };
-  const std::unique_ptr<double[]> slopes(new double[num_groups * kRateColumns]);
-  cpu::prefer_huge_pages(slopes.get(), num_groups * kRateColumns * sizeof(double));
-  cpu::slopes_of_table({num_groups, read_doubles(counts), negatives_of(reading)},
-                       grad_sums ? read_doubles(*grad_sums) : nullptr,
-                       {view(grad_fpr), view(grad_tpr), view(grad_selection_rate)}, slopes.get(),
-                       torch_threads());
-  return gradient_of_logits(slopes.get(), num_groups, 1, slots, row_slopes, logits, temperature);
+  take(negatives_of(reading), grad_fpr);
+  take(kPositives, grad_tpr);
+  take(kRateColumns, grad_selection_rate);
+  const double* of_sums = grad_sums ? read_doubles(*grad_sums) : nullptr;
+  return gradient_of_logits(of_sums, &rates, num_groups, 1, slots, row_slopes, logits, temperature);
 }
 
 Tensor eager_penalty_backward(Tensor grad, Tensor slopes, Tensor slots, Tensor row_slopes,
                               Tensor logits, double temperature) {
   const int64_t num_groups = check_table(slopes, "slopes", logits);
-  return gradient_of_logits(read_doubles(slopes), num_groups, scalar_of(grad), slots, row_slopes,
-                            logits, temperature);
+  return gradient_of_logits(read_doubles(slopes), nullptr, num_groups, scalar_of(grad), slots,
+                            row_slopes, logits, temperature);
 }
 
 // Each row's new id, a list that starts with the groups that have rows, and how many they are.

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from fairkernels.fairness.audit_report import AuditReport
 from fairkernels.fairness.batch import check_weights
 from fairkernels.fairness.combinations import Key
-from fairkernels.fairness.intersections import IntersectionEncoder
+from fairkernels.fairness.intersections import IntersectionEncoder, column_names
 from fairkernels.fairness.labels import (
     UNLABELED_ADVICE,
     UNLABELED_CODE,
@@ -134,19 +134,37 @@ def _check_length(name: str, length: int, rows: int) -> None:
         raise ValueError(f"{name}: expected {rows} rows, as y_true has, got {length}")
 
 
-def _counted_at_once(*arrays: Any) -> tuple[NDArray[Any], Tally] | None:
-    """The groups and their tally, if given arrays of 0/1, of 0/1, and of small whole numbers."""
-    tensors = []
-    for array in arrays:
-        if type(array) is np.ndarray and array.dtype.kind in "biuf" and array.itemsize <= 8:
-            array = as_tensor(array, "array")
-        elif not (type(array) is torch.Tensor and array.is_cpu and not array.requires_grad):
-            return None
-        tensors.append(array)
-    keys, tables = count_decisions(*tensors)
+def _plain_numbers(values: Any) -> Tensor | None:
+    """`values` as a tensor, if it already holds numbers on the host."""
+    if type(values) is Tensor:
+        return values if values.is_cpu and not values.requires_grad else None
+    if not (type(values) is np.ndarray or hasattr(values, "iloc")):
+        return None
+    dtypes = values.dtypes.tolist() if hasattr(values, "columns") else [values.dtype]
+    kinds = {d.kind if isinstance(d, np.dtype) and d.itemsize <= 8 else "O" for d in dtypes}
+    return as_tensor(values, "values") if kinds <= set("iuf") or kinds == {"b"} else None
+
+
+def _report_at_once(
+    y_true: Any, y_pred: Any, features: Any, min_count: int, confidence: float
+) -> AuditReport | None:
+    """One op call, for 0/1 labels and decisions, and features that are small integers."""
+    columns = _plain_numbers(features)
+    if columns is None:
+        return None
+    labels, decisions, names = (
+        _plain_numbers(y_true),
+        _plain_numbers(y_pred),
+        column_names(features),
+    )
+    if labels is None or decisions is None or (names and len(set(names)) < len(names)):
+        return None
+    keys, tables = count_decisions(labels, decisions, columns)
     if keys is None:
         return None
-    return (keys.bool() if array.dtype == torch.bool else keys).numpy(), Tally(tables.numpy())
+    _check_options(min_count, confidence)
+    keys = keys.bool() if columns.dtype == torch.bool else keys
+    return AuditReport(names, keys.numpy(), Tally(tables.numpy()), 1, min_count, confidence)
 
 
 def audit(
@@ -170,10 +188,9 @@ def audit(
     """
     options = sample_weight, pos_label, unlabeled, buckets, process_group
     if all(option is None for option in options) and (
-        counted := _counted_at_once(y_true, y_pred, sensitive_features)
+        report := _report_at_once(y_true, y_pred, sensitive_features, min_count, confidence)
     ):
-        _check_options(min_count, confidence)
-        return AuditReport(None, *counted, 1, min_count, confidence)
+        return report
     auditor = Auditor(
         min_count=min_count,
         pos_label=pos_label,

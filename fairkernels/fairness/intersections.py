@@ -23,7 +23,7 @@ from fairkernels.inputs.vocabulary import Vocabulary, columns_of
 from fairkernels.storage import Savable, State
 
 
-def _column_names(values: Any) -> list[str] | None:
+def column_names(values: Any) -> list[str] | None:
     if isinstance(values, dict) or hasattr(values, "columns"):
         return [str(name) for name in values]
     return None if getattr(values, "name", None) is None else [str(values.name)]
@@ -155,7 +155,7 @@ class IntersectionEncoder(Savable):
         self._ids.update(zip(fresh, count(len(self._ids))))
 
     def _encode(self, values: Any, grow: bool) -> Tensor:
-        columns, given = columns_of(values, "groups"), _column_names(values)
+        columns, given = columns_of(values, "groups"), column_names(values)
         lengths = [len(column) for column in columns]
         if len(set(lengths)) != 1:
             raise ValueError(f"groups: expected columns of one length, got lengths {lengths}")

@@ -235,6 +235,19 @@ def test_arrays_of_numbers_read_as_lists_do(device, container, features):
     assert_same_report(found, expected)
 
 
+@pytest.mark.parametrize("kinds", [(int, np.int8), (bool, bool), (bool, int), (float, "Int64")])
+def test_frames_of_numbers_keep_their_names_and_values(kinds):
+    y, decisions, people = population(500)
+    frame = people.assign(sex=people.sex == "F").astype(dict(zip(people, kinds, strict=True)))
+    for features in (frame, frame.race):
+        found = fk.audit(pd.Series(y), pd.Series(decisions), features)
+        expected = fk.Auditor().update(y, decisions, features).report()
+        assert json.dumps(found.to_dict()) == json.dumps(expected.to_dict())
+        assert found.name_of(found.groups[0]) == expected.name_of(expected.groups[0])
+    with pytest.raises(ValueError, match="one column for each of the names"):
+        fk.audit(y, decisions, frame.set_axis(["a", "a"], axis=1))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

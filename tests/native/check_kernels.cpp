@@ -106,7 +106,7 @@ void check_rates(int64_t rows, int32_t num_groups, bool weighted) {
   p.sums = sums.data(), p.counts = counts.data(), p.invalid = &invalid;
   p.grad_sums = of_sums.data(), p.grad_logits = of_logits.data();
   cpu::FK_ISA::rates(p, {}, kThreads);
-  cpu::FK_ISA::rates_backward(p, {}, 1, kThreads);
+  cpu::FK_ISA::rates_backward(p, {}, nullptr, 1, kThreads);
 
   const Wide precision = sizeof(T) == 8 ? 1e-13 : 1e-6;
   std::vector<Wide> right_sums(sums.size()), right_counts(sums.size());
