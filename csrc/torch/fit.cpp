@@ -161,10 +161,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> low_rank_forms(int64_t max_rank, Tens
 }
 
 template <bool Factorised>
-std::tuple<Tensor, Tensor> squares_of(Tensor cells, Tensor counts, Tensor squares, Tensor rows,
-                                      Tensor scatters, int64_t max_kept_rows, Tensor pooled,
-                                      double shrinkage, double ridge, bool standardize,
-                                      bool unbiased) {
+Tensor write_matrices(Tensor matrices, Tensor cells, Tensor counts, Tensor squares, Tensor rows,
+                      Tensor scatters, int64_t max_kept_rows, Tensor pooled, double shrinkage,
+                      double ridge, bool standardize, bool unbiased) {
   const cpu::Regularisation settings = {checked(pooled, "pooled", {kAnySize}), shrinkage, ridge,
                                         standardize, unbiased};
   const int64_t* chosen = checked<int64_t>(cells, "cells", {kAnySize});
@@ -172,12 +171,13 @@ std::tuple<Tensor, Tensor> squares_of(Tensor cells, Tensor counts, Tensor square
   Layout layout(counts, d, max_kept_rows);
   const cpu::CellMoments& moments = layout.of(squares, rows, scatters);
   for (int64_t i = 0; i < count; ++i) check_range("cells", chosen[i], 0, moments.cells - 1);
-  Tensor matrices = new_doubles(cells, {count, d, d});
+  double* data = checked(matrices, "matrices", {count, d, d});
+  cpu::prefer_huge_pages(data, matrices.numel() * sizeof(double));
   Tensor summaries = new_summaries(cells, count);
-  const cpu::Squares result = {count, d, data_of(matrices), data_of<cpu::Summary>(summaries)};
+  const cpu::Squares result = {count, d, data, data_of<cpu::Summary>(summaries)};
   const auto kernel = Factorised ? FK_DISPATCH(triangular_forms) : FK_DISPATCH(covariances);
   kernel(moments, settings, chosen, result, torch_threads());
-  return {matrices, summaries};
+  return summaries;
 }
 
 std::tuple<Tensor, Tensor, Tensor> given_forms(Tensor lower) {
@@ -214,8 +214,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(fairkernels, m) {
   m.def("_pooled_variances(Tensor counts, Tensor means, Tensor squares) -> Tensor");
   m.def("_low_rank_forms(int max_rank, " FK_REGULARISED_MOMENTS
         ") -> (Tensor, Tensor, Tensor, Tensor)");
-  m.def("_covariances(Tensor cells, " FK_REGULARISED_MOMENTS ") -> (Tensor, Tensor)");
-  m.def("_triangular_forms(Tensor cells, " FK_REGULARISED_MOMENTS ") -> (Tensor, Tensor)");
+  m.def("_covariances(Tensor(a!) matrices, Tensor cells, " FK_REGULARISED_MOMENTS ") -> Tensor");
+  m.def("_triangular_forms(Tensor(a!) matrices, Tensor cells, " FK_REGULARISED_MOMENTS
+        ") -> Tensor");
   m.def("_given_forms(Tensor lower) -> (Tensor, Tensor, Tensor)");
   m.def("_diagonal_forms(Tensor variances) -> Tensor");
 }
@@ -224,8 +225,8 @@ STABLE_TORCH_LIBRARY_IMPL(fairkernels, CPU, m) {
   m.impl("_cell_moments", TORCH_BOX(&cell_moments));
   m.impl("_pooled_variances", TORCH_BOX(&pooled_variances));
   m.impl("_low_rank_forms", TORCH_BOX(&low_rank_forms));
-  m.impl("_covariances", TORCH_BOX(&squares_of<false>));
-  m.impl("_triangular_forms", TORCH_BOX(&squares_of<true>));
+  m.impl("_covariances", TORCH_BOX(&write_matrices<false>));
+  m.impl("_triangular_forms", TORCH_BOX(&write_matrices<true>));
   m.impl("_given_forms", TORCH_BOX(&given_forms));
   m.impl("_diagonal_forms", TORCH_BOX(&diagonal_forms));
 }

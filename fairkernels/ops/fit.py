@@ -4,6 +4,7 @@ Moments are gathered on the features' device. The rest is small beside the featu
 the CPU. Each cell's form comes with a row of `summaries`, whose columns are named here.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ SHRINKAGE, BORROWED, LOG_NORM, FLOAT64_ERROR, FLOAT32_ERROR, INT16_ERROR, TF32_E
 OAS = -1.0
 
 _OPS = torch.ops.fairkernels
+# About a second of factorising on one thread, where a cell counts as d cubed.
+_THREAD_WORK = 2 * 10**10
 
 
 class RegularisedMoments(NamedTuple):
@@ -95,13 +98,26 @@ def low_rank_forms(moments: RegularisedMoments, max_rank: int) -> LowRankForms:
 
 
 def covariances(moments: RegularisedMoments, cells: Tensor) -> Tensor:
-    return _OPS._covariances.default(cells, *moments)[0]
+    return _matrices(_OPS._covariances.default, moments, cells)[0]
 
 
 def triangular_forms(moments: RegularisedMoments, cells: Tensor) -> tuple[Floats, Floats]:
     """The inverses of the cells' Cholesky factors. A cell that has none gets infinite errors."""
-    factors, summaries = _OPS._triangular_forms.default(cells, *moments)
+    factors, summaries = _matrices(_OPS._triangular_forms.default, moments, cells)
     return factors.numpy(), summaries.numpy()
+
+
+def _matrices(
+    op: Callable[..., Tensor], moments: RegularisedMoments, cells: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A matrix and a summary for each cell. Long work goes in batches, so that Ctrl-C is heard."""
+    count, d = cells.numel(), moments.pooled.numel()
+    matrices = moments.pooled.new_empty(count, d, d)
+    length = torch.get_num_threads() * max(_THREAD_WORK // d**3, 1)
+    if count <= length:
+        return matrices, op(matrices, cells, *moments)
+    batches = zip(matrices.split(length), cells.split(length), strict=True)
+    return matrices, torch.cat([op(*batch, *moments) for batch in batches])
 
 
 def given_forms(lower: Tensor) -> tuple[Tensor, Tensor, Floats]:

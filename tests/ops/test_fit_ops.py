@@ -105,6 +105,26 @@ def test_a_fit_does_not_depend_on_the_number_of_threads(counts, d, span):
         assert other.log_prob(z[:9].double()).equal(fits[0].log_prob(z[:9].double()))
 
 
+def test_a_long_fit_returns_to_python_between_cells(monkeypatch):
+    z, cell, _ = sample([200, 5, 1, 90, 300], 40, decay=1)
+    whole = GroupDensity(preset="paper").fit(z, cell)
+    expected = whole.covariances()
+    monkeypatch.setattr(fit, "_THREAD_WORK", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    op, lengths = torch.ops.fairkernels._triangular_forms.default, set()
+
+    def counted(matrices, *arguments):
+        lengths.add(len(matrices))
+        return op(matrices, *arguments)
+
+    monkeypatch.setattr(torch.ops.fairkernels._triangular_forms, "default", counted)
+    batched = GroupDensity(preset="paper").fit(z, cell)
+    assert lengths == {2, 1}
+    assert batched.describe() == whole.describe()
+    assert batched.log_prob(z).equal(whole.log_prob(z))
+    assert batched.covariances().equal(expected)
+
+
 def test_a_root_is_found_although_the_first_rows_hide_part_of_it():
     z, cell, _ = sample([500], 256, span=30, dtype=np.float64)
     z[:400] = z[:400].mean(0)
