@@ -145,5 +145,6 @@ class FittedCells(nn.Module, Savable):
             return
         summary = persistence.from_bytes(own.pop("description"))
         with constants():
-            copies = {name: tensor.clone() for name, tensor in own.items()}
+            layout = torch.contiguous_format
+            copies = {name: tensor.clone(memory_format=layout) for name, tensor in own.items()}
             self._adopt(*persistence.join(summary, copies), self.device)

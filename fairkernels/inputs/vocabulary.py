@@ -133,7 +133,7 @@ class Vocabulary:
 
     def ids_in(self, other: "Vocabulary") -> Tensor:
         """Where each of these labels stands in a vocabulary that has them all."""
-        return torch.tensor([other._ids[label] for label in self.labels], dtype=torch.int64)
+        return torch.from_numpy(np.array([other._ids[label] for label in self.labels], np.int64))
 
     def encode(self, values: Any, name: str, *, strict: bool = True) -> Tensor:
         """int64 ids on the CPU. Unless strict, other values give MISSING or UNKNOWN."""

@@ -205,6 +205,15 @@ def test_a_singular_cell_without_regularisation_is_named(rows, d, span, seed):
         GroupDensity(shrinkage=0).fit(z, y, s)
 
 
+def test_new_labels_join_under_another_default_device():
+    z, y, s = labelled([[30, 7], [3, 90]], 5)
+    first = (y == 1) & (s == 1)
+    density = GroupDensity().fit(z[first], y[first], s[first])
+    with torch.device("meta"):
+        density.partial_fit(z[~first], y[~first], s[~first])
+    assert_allclose(density.covariances(), GroupDensity().fit(z, y, s).covariances())
+
+
 @pytest.mark.parametrize(
     "settings",
     [{"shrinkage": 1.5}, {"shrinkage": "lw"}, {"ridge": -1}, {"ridge": np.nan}, {"preset": "x"}],

@@ -134,6 +134,12 @@ def test_copies_score_alike(density, tmp_path):
         assert other.describe() == density.describe()
 
 
+def test_a_state_dict_of_strided_tensors_loads(density):
+    state, loaded, z = density.state_dict(), fk.GroupDensity(), sample()[0]
+    loaded.load_state_dict({k: v.mT.contiguous().mT if v.ndim > 1 else v for k, v in state.items()})
+    assert loaded.log_prob(z).equal(density.log_prob(z))
+
+
 def test_a_cast_or_missing_state_dict_is_refused(density):
     state = density.state_dict()
     with pytest.raises(TypeError, match=r"means: .* got torch.float16"):
