@@ -7,7 +7,7 @@ mu were chosen on seeds from 100 up. Set FAIRKERNELS_DATA to the folder with the
 import argparse
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -16,9 +16,8 @@ from fairkernels.data.acs_income import state_stream
 from fairkernels.data.rotated_mnist import rotated_colored_mnist_stream
 from fairkernels.data.stop_and_frisk import stop_and_frisk_stream
 from fairkernels.data.task_stream import TaskStream
-from fairkernels.experiments.faction_replay import Budget
 from fairkernels.experiments.faction_runs import Setting, run_methods, summarise
-from fairkernels.faction import METHODS, Training
+from fairkernels.faction import METHODS
 
 PAPER = ["paper", "paper-no-fair-select", "paper-no-penalty", "paper-neither"]
 BASELINES = ["random", "entropy", "ddu", "qufur", "fal", "fal-cur", "decoupled"]
@@ -29,8 +28,6 @@ class Experiment:
     stream: Callable[[Path, int], TaskStream]
     methods: list[str]
     model: str = "mlp"
-    training: Training | None = None
-    budget: Budget = field(default_factory=Budget)
 
 
 def small_digits(data: Path, seed: int) -> TaskStream:
@@ -49,13 +46,7 @@ EXPERIMENTS = {
         ["faction", "control", *PAPER, *BASELINES],
     ),
     "mnist": Experiment(small_digits, ["faction=0.08", "faction", "control", *PAPER, *BASELINES]),
-    "mnist-resnet": Experiment(
-        small_digits,
-        ["faction", "random"],
-        "resnet18",
-        Training(steps=8, passes=0, batch_size=32),
-        Budget(batch=200),
-    ),
+    "mnist-resnet": Experiment(small_digits, ["faction", "random"], "resnet18"),
 }
 
 
@@ -91,9 +82,7 @@ def main() -> None:
             experiment.stream(data, seed),
             [setting(text) for text in options.methods or experiment.methods],
             [seed],
-            experiment.budget,
             model=experiment.model,
-            training=experiment.training,
             folder=options.cache,
         )
         for seed in options.seeds

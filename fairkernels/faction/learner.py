@@ -1,6 +1,5 @@
 """The learner: fit on a few labels, ask for more, learn from them, predict."""
 
-from dataclasses import asdict, is_dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -16,25 +15,15 @@ from fairkernels.faction.examples import Examples
 from fairkernels.faction.ledger import Ledger, as_ids
 from fairkernels.faction.parity import Population
 from fairkernels.faction.penalty import Penalty
-from fairkernels.faction.rows import RowFormat, Rows, is_frame
+from fairkernels.faction.presets import PRESETS
+from fairkernels.faction.rows import RowFormat, Rows, is_frame, like
 from fairkernels.faction.settings import check_choice, check_count
-from fairkernels.faction.strategies import (
-    FairDensity,
-    RowwiseStrategy,
-    Strategy,
-    UncertainFairDensity,
-)
+from fairkernels.faction.strategies import RowwiseStrategy, Strategy
 from fairkernels.faction.strategies.base import checked_picks
 from fairkernels.faction.trainer import Trainer
 from fairkernels.faction.training import Training
 from fairkernels.inputs.vocabulary import Vocabulary
 from fairkernels.storage import Savable, State
-
-PRESETS: dict[str, tuple[Strategy, Penalty]] = {
-    "default": (UncertainFairDensity(), Penalty()),
-    "paper": (FairDensity(), Penalty(mu=0.7, epsilon=0.1, on="labelled")),
-}
-MLP_DENSITY_UNITS = 64
 
 
 class Faction(nn.Module, Savable):
@@ -72,10 +61,10 @@ class Faction(nn.Module, Savable):
         check_choice("preset", preset, tuple(PRESETS))
         check_count("seed", seed, least=0)
         self.preset, self.use_pool_groups, self.seed = preset, use_pool_groups, int(seed)
-        self.strategy = PRESETS[preset][0] if strategy is None else strategy
+        self.strategy = PRESETS[preset].strategy if strategy is None else strategy
         if not isinstance(self.strategy, Strategy):
             raise TypeError(f"strategy: expected an instance of a Strategy, got {strategy!r}")
-        penalty = PRESETS[preset][1] if penalty is None else penalty
+        penalty = PRESETS[preset].penalty if penalty is None else penalty
         self.trainer = Trainer(encoder, head, penalty, training, self.strategy.decoupled)
         self._generator = torch.Generator().manual_seed(self.seed)
         self._format = RowFormat()
@@ -160,7 +149,7 @@ class Faction(nn.Module, Savable):
             self.trainer.observe(self._population, rows, group_ids, self._generator)
         self._ledger.record_asked(picked, names)
         self._examples = examples
-        return _like(pool, picked.positions)
+        return like(pool, picked.positions)
 
     def teach(self, x: Any, y: Any, groups: Any = None, ids: Any = None) -> "Faction":
         """Learns from labels, in any order and at any time, asked for or not.
@@ -210,7 +199,7 @@ class Faction(nn.Module, Savable):
 
     def predict_proba(self, x: Any, groups: Any = None) -> Any:
         """(N, classes). Only a decoupled strategy, with a network a group, reads `groups`."""
-        return _like(x, self._probs(x, groups))
+        return like(x, self._probs(x, groups))
 
     def predict(self, x: Any, groups: Any = None) -> Any:
         """The likeliest class of each row."""
@@ -255,23 +244,13 @@ class Faction(nn.Module, Savable):
 
     def settings(self) -> dict[str, Any]:
         """Every setting as resolved, in values that JSON can hold."""
-        fields: State = asdict(self.strategy) if is_dataclass(self.strategy) else {}
-        return {
-            "model": self.trainer.model,
-            "preset": self.preset,
-            "strategy": {"name": type(self.strategy).__name__, **fields},
-            "penalty": asdict(self.trainer.penalty),
-            "training": asdict(self.trainer.recipe),
-            "use_pool_groups": self.use_pool_groups,
-            "seed": self.seed,
-        }
+        return persistence.settings_of(self)
 
     def _model(self) -> Snapshot:
         if len(self._examples) == 0:
             raise ValueError("the learner has no labels yet: call fit(x, y, groups) first")
         if self._snapshot is None:
-            narrow = self.trainer.model == "mlp" and self.preset == "default"
-            units = MLP_DENSITY_UNITS if narrow else None
+            units = PRESETS[self.preset].mlp_density_units if self.trainer.model == "mlp" else None
             self._snapshot = Snapshot(self.trainer.all(), self._examples, self.preset, units)
         return self._snapshot
 
@@ -304,7 +283,3 @@ class Faction(nn.Module, Savable):
     @classmethod
     def _from_state(cls, state: State, **parts: Any) -> "Faction":
         return persistence.restore(cls, state, **parts)
-
-
-def _like(given: Any, result: Tensor) -> Any:
-    return result.to(given.device) if isinstance(given, Tensor) else result.cpu().numpy()

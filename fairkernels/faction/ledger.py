@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairkernels.faction.rows import Rows
+from fairkernels.faction.rows import Rows, fingerprints
 from fairkernels.inputs.arrays import is_missing
 from fairkernels.inputs.vocabulary import columns_of
 
@@ -44,17 +44,6 @@ def as_ids(ids: Any, rows: int | None = None) -> NDArray[Any]:
 def _plain_id(value: Any) -> RowId:
     value = value.item() if isinstance(value, np.number | Tensor) else value
     return value if isinstance(value, int | float) else str(value)
-
-
-def fingerprints(rows: Rows) -> NDArray[np.int64]:
-    """A hash of each row's float32 values, the same on every device and platform."""
-    count = int(np.prod(rows.shape))
-    weights = np.random.PCG64(0).random_raw(count).view(np.int64) | 1
-    hashes = []
-    for chunk in rows.chunks():
-        bits = chunk.reshape(len(chunk), count).float().cpu().contiguous().view(torch.int32)
-        hashes.append(bits.numpy().astype(np.int64) @ weights)
-    return np.concatenate(hashes)
 
 
 @dataclass
@@ -104,13 +93,13 @@ class Ledger:
         positions = rows.positions.tolist()
         names = [None] * len(rows) if ids is None else ids[positions].tolist()
         for row_id, mark, position in zip(
-            names, fingerprints(rows).tolist(), positions, strict=True
+            names, rows.fingerprints().tolist(), positions, strict=True
         ):
             self._add(Entry(row_id, mark, first_position + position))
 
     def record_labelled(self, inputs: Tensor, names: NDArray[Any] | None, first: int) -> Tensor:
         """Each row's place among the examples: from `first` on, or its old one if relabelled."""
-        marks = fingerprints(Rows.of(inputs)).tolist()
+        marks = fingerprints(inputs).tolist()
         ids = [None] * len(marks) if names is None else names.tolist()
         for row_id, mark in zip(ids, marks, strict=True):
             known = None if row_id is None else self._by_id.get(row_id)
@@ -150,7 +139,7 @@ class Ledger:
 
 def _matching_content(rows: Rows, asked: list[Entry]) -> NDArray[np.bool_]:
     """One row for each entry of equal content: the one at its old position, or else the first."""
-    marks = fingerprints(rows)
+    marks = rows.fingerprints().numpy()
     wanted = defaultdict(list)
     for entry in asked:
         wanted[entry.fingerprint].append(entry.position)

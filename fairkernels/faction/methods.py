@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fairkernels.faction import strategies
-from fairkernels.faction.learner import PRESETS, Faction
+from fairkernels.faction.learner import Faction
 from fairkernels.faction.penalty import Penalty
+from fairkernels.faction.presets import PRESETS
 from fairkernels.faction.settings import check_choice
 from fairkernels.faction.training import Training
 
@@ -29,8 +30,12 @@ class Method:
         return None if self.parameter is None else getattr(owner, self.parameter)
 
 
-_DEFAULT = Method("FACTION", *PRESETS["default"], "mu", (0.04, 0.08, 0.15, 0.3, 1.0))
-_PAPER = Method("FACTION (paper)", *PRESETS["paper"], "mu", (0.3, 0.5, 0.7, 1.4, 2.8), "paper")
+def _of_preset(title: str, name: Literal["default", "paper"], sweep: tuple[float, ...]) -> Method:
+    return Method(title, PRESETS[name].strategy, PRESETS[name].penalty, "mu", sweep, name)
+
+
+_DEFAULT = _of_preset("FACTION", "default", (0.04, 0.08, 0.15, 0.3, 1.0))
+_PAPER = _of_preset("FACTION (paper)", "paper", (0.3, 0.5, 0.7, 1.4, 2.8))
 _DENSITY_ONLY = strategies.FairDensity(gap_weight=0)
 
 METHODS: Mapping[str, Method] = {

@@ -21,7 +21,7 @@ class Penalty:
     """
 
     mu: float = 1.0
-    epsilon: float = 0.022
+    epsilon: float = 0.02
     notion: str = "ddp"
     on: str = "pool"
 

@@ -1,5 +1,6 @@
 """A learner as a tree of plain values, and back."""
 
+from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -20,8 +21,22 @@ if TYPE_CHECKING:
     from fairkernels.faction.learner import Faction
 
 
+def settings_of(learner: "Faction") -> State:
+    strategy, trainer = learner.strategy, learner.trainer
+    fields: State = asdict(strategy) if is_dataclass(strategy) else {}
+    return {
+        "model": trainer.model,
+        "preset": learner.preset,
+        "strategy": {"name": type(strategy).__name__, **fields},
+        "penalty": asdict(trainer.penalty),
+        "training": asdict(trainer.recipe),
+        "use_pool_groups": learner.use_pool_groups,
+        "seed": learner.seed,
+    }
+
+
 def state_of(learner: "Faction") -> State:
-    trainer, settings = learner.trainer, learner.settings()
+    trainer, settings = learner.trainer, settings_of(learner)
     own = {
         "encoder": trainer.model is None,
         "head": trainer.own_head,

@@ -62,9 +62,25 @@ class Rows:
         for positions in self.positions.split(max(self.read_values // width, 1)):
             yield from self.read(positions).split(chunk_rows)
 
+    def fingerprints(self) -> Tensor:
+        return torch.cat([fingerprints(chunk) for chunk in self.chunks()])
+
+
+def fingerprints(inputs: Tensor) -> Tensor:
+    """A hash of each row's float32 values, the same on every device and platform."""
+    count = math.prod(inputs.shape[1:])
+    weights = np.random.PCG64(0).random_raw(count).view(np.int64) | 1
+    bits = inputs.reshape(len(inputs), count).float().cpu().contiguous().view(torch.int32)
+    return torch.from_numpy(np.einsum("ij,j->i", bits.numpy(), weights))
+
 
 def is_frame(x: Any) -> bool:
     return hasattr(x, "iloc") and x.ndim == 2
+
+
+def like(given: Any, result: Tensor) -> Any:
+    """`result` as a tensor beside `given` if that is one, or else as a NumPy array."""
+    return result.to(given.device) if isinstance(given, Tensor) else result.cpu().numpy()
 
 
 def _first(item: Any) -> Any:

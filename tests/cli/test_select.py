@@ -19,12 +19,12 @@ def rewrite(path, change):
 
 
 def test_picks_are_those_of_the_default_learner(run, people):
-    output = run(SELECT)
+    output = run(SELECT + " --budget 80")  # the shortlist is then the whole pool
     picks, first, pool = read_table("picks.csv"), people[:60], people[60:]
     encoder = TableEncoder().fit(first[["age", "hours", "job"]])
     x, pool_x = encoder.transform(first), encoder.transform(pool)
     learner = Faction(seed=0).fit(x, first.paid, first.sex, pool=pool_x, pool_groups=pool.sex)
-    assert picks.pool_row.tolist() == learner.query(pool_x, 10).tolist()
+    assert picks.pool_row.tolist() == learner.query(pool_x, 80).tolist()
     assert picks.id.tolist() == pool.id.iloc[picks.pool_row].tolist()
     assert picks.paid.isna().all()
     np.testing.assert_allclose(picks.gap, learner.score(pool_x).gap[picks.pool_row], rtol=1e-3)
@@ -89,6 +89,16 @@ def test_identical_rows_and_repeated_ids(run, people):
     assert sorted(read_table("picks.csv").id) == sorted(people.id[70:75])
 
 
+def test_picks_are_uncertain_and_copies_do_not_crowd_them_out(run, people):
+    run(f"score {OPTIONS} --pool pool.csv --out scores.csv")
+    entropy = read_table("scores.csv").entropy
+    rewrite("pool.csv", lambda t: t.iloc[[entropy.argmax()] * 3000 + [*range(240)]].iloc[:, 1:])
+    run(SELECT)
+    picks = read_table("picks.csv")
+    assert picks.hours.nunique() == 10
+    assert picks.entropy.mean() > entropy.quantile(0.7)
+
+
 def test_a_column_named_like_a_score_is_kept(run, people):
     for path in ("first.csv", "pool.csv"):
         rewrite(path, lambda table: table.rename(columns={"age": "gap"}))
@@ -151,6 +161,7 @@ def test_bad_files_get_a_message_and_no_output(run, people, path, change, messag
         ("--out picks.xlsx", ".csv or a .parquet"),
         ("--labeled absent.csv", "absent.csv"),
         ("--ignore height", "no column 'height'"),
+        ("--pool first.csv", "a CSV pool is one file"),
         ("--device abacus", "got 'abacus'"),
     ],
 )

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from fairkernels.experiments.selection.records import NOT_A_PICK, Records
 from fairkernels.experiments.selection.schema import Schema
-from fairkernels.faction.ledger import fingerprints
-from fairkernels.faction.rows import Rows
+from fairkernels.faction.rows import fingerprints
 from fairkernels.inputs.names import value_key
 
 UNMATCHED = -1
@@ -121,7 +120,7 @@ def _contents(records: Records) -> Iterable[int | None]:
     if features is None or len(records) == 0:
         return [None] * len(records)
     if isinstance(features, Tensor):
-        return fingerprints(Rows.of(features)).tolist()
+        return fingerprints(features).tolist()
     hashes = pd.DataFrame({name: _cell_hashes(column) for name, column in features.items()})
     return pd.util.hash_pandas_object(hashes, index=False).tolist()
 

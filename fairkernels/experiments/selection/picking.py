@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import torch
@@ -15,11 +18,19 @@ from fairkernels.experiments.selection.job import Job
 from fairkernels.experiments.selection.matching import UNMATCHED, match_pool
 from fairkernels.experiments.selection.records import Records
 from fairkernels.experiments.selection.request import Strategy
+from fairkernels.faction.rows import fingerprints
 from fairkernels.faction.strategies import UncertainFairDensity
-from fairkernels.faction.strategies.base import highest
+from fairkernels.faction.strategies.shortlist import highest_distinct, lots
 from fairkernels.inputs.limits import check_limit
 
 _MAX_BUDGET = 100_000
+_DEFAULT = UncertainFairDensity()
+
+
+class _Contenders(NamedTuple):
+    rows: Tensor
+    values: Tensor
+    fingerprints: Tensor
 
 
 def pick(job: Job, budget: int, strategy: Strategy = Strategy.DEFAULT) -> Records:
@@ -28,8 +39,12 @@ def pick(job: Job, budget: int, strategy: Strategy = Strategy.DEFAULT) -> Record
     budget = min(budget, len(job.pool))
     check_limit("--budget", budget, _MAX_BUDGET, "Use `fairkernels score` to rank a whole pool.")
     has_last_stage = strategy is Strategy.DEFAULT
-    wanted = UncertainFairDensity().shortlist_size(budget) if has_last_stage else budget
-    best_rows = _best_by_density if strategy is Strategy.DENSITY else _most_uncertain
+    wanted = _DEFAULT.shortlist_factor * budget if has_last_stage else budget
+    best_rows = {
+        Strategy.DEFAULT: _drawn_by_entropy,
+        Strategy.ENTROPY: _most_uncertain,
+        Strategy.DENSITY: _best_by_density,
+    }[strategy]
     # Every known row may turn up among the best, so that many more are taken.
     spare = len(campaign.records)
     while True:
@@ -57,22 +72,45 @@ def _unseen(job: Job, rows: np.ndarray) -> Records:
     return candidates[unseen]
 
 
+def _drawn_by_entropy(job: Job, count: int) -> np.ndarray:
+    def entropy_and_fingerprint(inputs: Tensor) -> Results:
+        # The cache keeps all terms in one array of floats, which holds 53 bits.
+        return job.entropy(inputs)[0], (fingerprints(inputs) >> 11).double()
+
+    def blocks() -> Iterator[_Contenders]:
+        seed = job.request.seed, len(job.campaign.records)  # each round draws anew
+        for start, (entropy, marks) in job.scan(entropy_and_fingerprint):
+            drawn = lots(entropy, _DEFAULT.sharpness, seed, first_row=start)
+            yield _Contenders(torch.arange(start, start + len(drawn)), drawn, marks)
+
+    return _best_of_pool(job, blocks(), count)
+
+
 def _most_uncertain(job: Job, count: int) -> np.ndarray:
-    parts = [(torch.empty(0, dtype=torch.int64), torch.empty(0))]
+    def blocks() -> Iterator[_Contenders]:
+        for start, (entropy,) in job.scan(job.entropy):
+            rows = torch.arange(start, start + len(entropy))
+            yield _Contenders(rows, entropy, rows)
+
+    return _best_of_pool(job, blocks(), count)
+
+
+def _best_of_pool(job: Job, blocks: Iterable[_Contenders], count: int) -> np.ndarray:
+    parts = [_Contenders(*torch.empty(3, 0, dtype=torch.int64))]
     held = 0
-    for start, (values,) in job.scan(job.entropy):
-        parts.append((torch.arange(start, start + len(values)), values))
-        held += len(values)
+    for block in blocks:
+        parts.append(block)
+        held += len(block.rows)
         if held > 8 * count:
             parts, held = [_best_of(parts, count)], 0
-    return _best_of(gather(_best_of(parts, count), job.process_group), count)[0].numpy()
+    return _best_of(gather(_best_of(parts, count), job.process_group), count).rows.numpy()
 
 
-def _best_of(parts: list[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor, Tensor]:
+def _best_of(parts: list[_Contenders], count: int) -> _Contenders:
     """Ties go to the earlier part, so the result does not depend on how the pool was cut."""
-    rows, values = map(torch.cat, zip(*parts, strict=True))
-    best = highest(values, count)
-    return rows[best], values[best]
+    rows, values, marks = map(torch.cat, zip(*parts, strict=True))
+    best = torch.cat(highest_distinct(values, count, marks.__getitem__))
+    return _Contenders(rows[best], values[best], marks[best])
 
 
 def _best_by_density(job: Job, count: int) -> np.ndarray:

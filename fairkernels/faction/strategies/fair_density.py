@@ -10,7 +10,11 @@ from fairkernels.density.selection import query_weights, select_from_scores
 from fairkernels.faction.candidates import Candidates
 from fairkernels.faction.network import draw_seed
 from fairkernels.faction.settings import check_count, check_number
-from fairkernels.faction.strategies.base import RowwiseStrategy, highest
+from fairkernels.faction.strategies.base import RowwiseStrategy
+from fairkernels.faction.strategies.shortlist import highest_distinct, lots
+
+# A row is near a pick within this share of the mean squared distance from the centre.
+NEAR = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,33 +48,36 @@ class FairDensity(RowwiseStrategy):
 
 @dataclass(frozen=True)
 class UncertainFairDensity(RowwiseStrategy):
-    """The default: FACTION's score among the most uncertain rows, without near-duplicates.
+    """The default: FACTION's score within a draw of uncertain rows, without near-duplicates.
 
-    The shortlist holds `shortlist_factor` rows for each pick. Within it the score's two terms
-    count by rank, since a few outliers would dominate z-scores.
+    A shortlist of `shortlist_factor` distinct rows for each pick is drawn in proportion to
+    entropy ** `sharpness`. Within it, entropy counts as much as the score's two terms together.
+    All count by rank, since a few outliers would dominate z-scores.
     """
 
-    shortlist_factor: int = 4
+    shortlist_factor: int = 3
     gap_weight: float = 1.0
+    sharpness: float = 4.0
 
     def __post_init__(self) -> None:
         check_count("shortlist_factor", self.shortlist_factor)
         check_number("gap_weight", self.gap_weight)
-
-    def shortlist_size(self, n: int) -> int:
-        """The picks depend only on this many rows of the highest entropy."""
-        return self.shortlist_factor * n
+        check_number("sharpness", self.sharpness)
 
     def terms(self, candidates: Candidates) -> Tensor:
         return candidates.entropy()
 
     def select(self, candidates: Candidates, n: int) -> Tensor:
-        shortlist = highest(candidates.entropy(), self.shortlist_size(n))
+        drawn = lots(candidates.entropy(), self.sharpness, draw_seed(candidates.generator))
+        shortlist, copies = highest_distinct(
+            drawn, self.shortlist_factor * n, lambda which: candidates.rows[which].fingerprints()
+        )
         rows = candidates[shortlist]
-        log_density, gap, _ = rows.scores()
-        merit = _ranks(-log_density) + self.gap_weight * _ranks(gap)
+        log_density, gap, entropy = rows.scores()
+        merit = 2 * _ranks(entropy) + _ranks(-log_density) + self.gap_weight * _ranks(gap)
         features = candidates.model.density_features(rows.rows).cpu().double()
-        return shortlist[_spread_out(features, merit, n)]
+        best = _spread_out(features, merit, min(n, len(shortlist)))
+        return torch.cat([shortlist[best], copies])[:n]
 
 
 def _ranks(values: Tensor) -> Tensor:
@@ -79,10 +86,10 @@ def _ranks(values: Tensor) -> Tensor:
 
 
 def _spread_out(features: Tensor, merit: Tensor, n: int) -> Tensor:
-    """Greedily, the best merit times the distance to the nearest pick, up to the typical one."""
+    """Greedily, the best merit times the squared distance to the nearest pick, if one is near."""
     points = (features - features.mean(0)).numpy()
     lengths = (points * points).sum(1)
-    nearest = lengths * 0 + lengths.mean()
+    nearest = lengths * 0 + NEAR * lengths.mean()
     merits, picks = merit.numpy(), []
     for _ in range(n):
         pick = int((merits * nearest).argmax())
