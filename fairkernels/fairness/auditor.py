@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fairkernels.fairness.audit_report import AuditReport
-from fairkernels.fairness.batch import check_weights
+from fairkernels.fairness.batch import check_weights, refuse_rows
 from fairkernels.fairness.combinations import Key
 from fairkernels.fairness.intersections import IntersectionEncoder, column_names
 from fairkernels.fairness.labels import (
@@ -71,6 +71,7 @@ class Auditor:
         if sample_weight is not None:
             weights = as_column(sample_weight, "sample_weight", rows).detach().cpu().double()
             check_weights(weights, "sample_weight")
+            refuse_rows(weights > 1e100, weights, "sample_weight", "at most 1e100, to be squared")
         self._batches += 1
         groups = self._encoder.transform(sensitive_features)
         _check_length("sensitive_features", len(groups), rows)

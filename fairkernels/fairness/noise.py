@@ -51,7 +51,7 @@ def upper_margin(rates: Floats, sizes: Floats, z: float) -> Floats:
 
 
 def effective_sizes(weighted: Floats, squared: Floats) -> Floats:
-    """How many rows of equal weight would tell as much about each rate; NaN if it has no rows.
+    """How many rows of equal weight would tell as much about each rate; at least 1.
 
     Each argument is the sums and the counts, under the weights and under their squares. Kish's
     size holds when heavy and light rows are decided alike, but a rare decision that falls on a
@@ -63,4 +63,4 @@ def effective_sizes(weighted: Floats, squared: Floats) -> Floats:
     mixed = (hits > 0) & (misses > 1e-12 * mass)
     odds = np.where(mixed, hits, 1) / np.where(mixed, misses, 1)
     spread = np.maximum(squares, hit_squares / odds + miss_squares * odds)
-    return np.maximum(mass * mass / np.where(spread > 0, spread, np.nan), 1)
+    return np.fmax(mass * mass / np.where(spread > 0, spread, np.nan), 1)

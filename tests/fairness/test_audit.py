@@ -147,6 +147,7 @@ def test_pos_label_and_unlabelled_rows():
         ({"y_pred": [0, 1]}, "y_pred: expected 3 rows, .*got 2"),
         ({"sensitive_features": list("cdef")}, "sensitive_features: expected 3 rows, .*got 4"),
         ({"sample_weight": [1, math.nan, 1]}, "sample_weight: .*got nan in row 1"),
+        ({"sample_weight": np.array([1, 1, 1e200])}, "sample_weight: .*1e100.* in row 2"),
     ],
 )
 def test_a_bad_batch_is_named_and_loses_nothing(change, message):
@@ -263,3 +264,9 @@ def test_bad_arrays_are_named(change, message):
     arrays = dict.fromkeys(("y_true", "y_pred", "sensitive_features"), np.array([0, 1, 1]))
     with pytest.raises(ValueError, match=message):
         fk.audit(**arrays | change)
+
+
+def test_a_group_of_vanishing_weight_does_not_hide_a_gap_elsewhere():
+    y, decisions, people = population(20_000, bias=0.25)
+    weights = np.where(people.race == 0, 1e-200, 1)
+    assert fk.audit(y, decisions, people, sample_weight=weights).verdict(0.05).status == "fail"
