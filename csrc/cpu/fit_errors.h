@@ -62,7 +62,7 @@ struct Shifts {
 // For some rows of F, the most that rounding them to integers adds to that entry of F x, at q = 1.
 // `in_norms` holds the rows' squared lengths once the columns are equalised.
 inline Shifts int16_shifts(Matrix factor, Matrix covariance, const double* precisions,
-                           const double* in_norms, int64_t d, const Threads& threads) {
+                           const double* units, int64_t d, const Threads& threads) {
   const int64_t step = d / kProbedRows, count = d / step;
   const ScratchMatrix roundings(count + 1, d), images(count + 1, d), columns(4, d);
   double *norms = columns[0], *inverses = columns[1], *spreads = columns[2], *leanings = columns[3];
@@ -71,7 +71,7 @@ inline Shifts int16_shifts(Matrix factor, Matrix covariance, const double* preci
     spreads[j] = std::sqrt(covariance[j][j]);
   }
   const auto rounding_of = [&](int64_t i) {
-    const double unit = std::sqrt(in_norms[i]) / kFactorLength;
+    const double unit = units[i];
     return [=, row = factor[i], per_unit = 1 / unit](int64_t j) {
       constexpr double kRounder = FloatFormat<double>::kRounder;
       return (row[j] * inverses[j] * per_unit + kRounder - kRounder) * unit * norms[j] - row[j];
@@ -102,9 +102,9 @@ inline Shifts int16_shifts(Matrix factor, Matrix covariance, const double* preci
 // For q = |F x|^2. The terms of one entry of F x can be far larger than their sum.
 inline Errors triangular_errors(Matrix factor, Matrix covariance, int64_t d,
                                 const Threads& threads) {
-  const ScratchMatrix columns(5, d);
+  const ScratchMatrix columns(6, d);
   double *variances = columns[0], *precisions = columns[1], *reciprocals = columns[2];
-  double *in_spreads = columns[3], *in_norms = columns[4];
+  double *in_spreads = columns[3], *in_norms = columns[4], *units = columns[5];
   const auto below = [&](int64_t column) { return kElementWork * (d - column); };
   share_runs(d, below, threads, [&](int64_t begin, int64_t end) {
     std::fill(precisions + begin, precisions + end, 0);
@@ -118,7 +118,9 @@ inline Errors triangular_errors(Matrix factor, Matrix covariance, int64_t d,
   });
   share_rows(d, std::identity(), threads, [&](int64_t i) {
     in_spreads[i] = sum_of(i + 1, [&](int64_t j) { return square(factor[i][j]) * variances[j]; });
-    in_norms[i] = sum_of(i + 1, [&](int64_t j) { return square(factor[i][j]) * reciprocals[j]; });
+    const auto equalised = [&](int64_t j) { return square(factor[i][j]) * reciprocals[j]; };
+    in_norms[i] = sum_of(i + 1, equalised);
+    units[i] = d < kMinInt16Dims ? 0 : factor_unit(in_norms[i], largest_of(i + 1, equalised));
   });
   const auto largest_row = [&](const double* sums) {
     return largest_of(d, [&](int64_t i) { return sums[i]; });
@@ -132,7 +134,7 @@ inline Errors triangular_errors(Matrix factor, Matrix covariance, int64_t d,
 
   // Integers round by a share of a whole vector's norm. With columns scaled by their norms in F, a
   // row's squared norm is at most q times an eigenvalue that `stretch` bounds.
-  const double in_column_norms = largest_row(in_norms);
+  const double in_column_norms = largest_row(in_norms), unit = largest_row(units);
   const double stretch = std::sqrt(weighted_squares(covariance, d, precisions));
   // Gershgorin's circles do the same for each step of four columns.
   const double step_stretch = largest_of(d, [&](int64_t j) {
@@ -143,13 +145,11 @@ inline Errors triangular_errors(Matrix factor, Matrix covariance, int64_t d,
     return sum * std::sqrt(precisions[j]);
   });
   const double row_step = larger(stretch / square(kRowLength), step_stretch / square(kStepLength));
-  const Shifts shifts = int16_shifts(factor, covariance, precisions, in_norms, d, threads);
-  const double integer =
-      std::sqrt((stretch / square(kFactorLength) + row_step) / 2 * in_column_norms) +
-      larger(shifts.of_suspect, shifts.largest) + shifts.mean_square * d / 2;
+  const Shifts shifts = int16_shifts(factor, covariance, precisions, units, d, threads);
+  const double integer = std::sqrt((stretch * square(unit) + row_step * in_column_norms) / 2) +
+                         larger(shifts.of_suspect, shifts.largest) + shifts.mean_square * d / 2;
   // Equal entries all round one way, in float32 sums as in integers. This measures how far.
-  const double if_independent =
-      std::sqrt(in_column_norms * sum_of(d, inflation) / 12) / kFactorLength;
+  const double if_independent = unit * std::sqrt(sum_of(d, inflation) / 12);
   const double sums = std::sqrt(d) * larger(1.0, shifts.largest / (6 * if_independent));
   return errors_of(cancellation, sums, integer, extreme);
 }

@@ -1,6 +1,6 @@
 // The fast precision's factors: 16-bit integers, in the order in which the product reads them.
 //
-// Columns are equalised by the factor's column norms, and each row is scaled to kFactorLength.
+// Columns are equalised by the factor's column norms, and each row is scaled to fill the integers.
 // A step is four columns, in two 32-bit words. A panel is a few rows, and a chunk is a run of
 // steps. The words lie by chunk, then by panel, step and row. A triangle's panels end at the
 // diagonal, so the later chunks lack the first panels.
@@ -19,11 +19,20 @@ constexpr bool kHasInt16 = true;
 constexpr bool kHasInt16 = false;
 #endif
 
-// Lengths are Euclidean. A centred row is scaled to at most kRowLength, and no step of it to more
-// than kStepLength. Its product with a factor's row then fits 32 bits, and Winograd's sum of an
-// entry of each fits 16, with room for rounding.
-constexpr float kFactorLength = 24570, kRowLength = 65000, kStepLength = 8190;
-static_assert(kFactorLength * kRowLength < 0x1p31f && kFactorLength + kStepLength < 0x1p15f - 4);
+// Lengths are Euclidean. A factor's row is scaled to at most kFactorLength, and no entry of it to
+// more than kFactorPeak. A centred row is scaled to at most kRowLength, and no step of it to more
+// than kStepLength. Their product then fits 32 bits, and Winograd's sum of an entry of each fits
+// 16, with room for rounding.
+constexpr float kFactorLength = 32700, kFactorPeak = 24570, kRowLength = 65000, kStepLength = 8190;
+static_assert((kFactorLength + 128) * (kRowLength + 256) < 0x1p31f);
+static_assert(kFactorPeak + kStepLength < 0x1p15f - 4);
+
+// What an integer 1 stands for in a factor's row, given the sum and the largest of its squares.
+template <class T>
+T factor_unit(T sum, T largest) {
+  return larger(std::sqrt(largest) / kFactorPeak, std::sqrt(sum) / kFactorLength);
+}
+
 // Below this many dimensions or factor rows, rounding the rows costs more than it saves.
 constexpr int64_t kMinInt16Dims = 64, kMinInt16Rank = 24;
 
@@ -150,17 +159,23 @@ class FactorPacker {
   float round_row(const float* __restrict row, int64_t length, int64_t steps) const {
     using V = Vec<float>;
     const float* __restrict inverses = inverses_.data();
-    V squares{};
+    V squares{}, peaks{};
     int64_t j = 0;
     for (; j + kLanes<float> <= length; j += kLanes<float>) {
       prefetch_below(row + j);
       const V equalised = load<V>(row + j) * load<V>(inverses + j);
       squares += equalised * equalised;
+      peaks = larger(peaks, equalised * equalised);
     }
-    float squared = 0;
-    for (; j < length; ++j) squared += (row[j] * inverses[j]) * (row[j] * inverses[j]);
-    for (int lane = 0; lane < kLanes<float>; ++lane) squared += squares[lane];
-    const float unit = __builtin_sqrtf(squared) / kFactorLength;
+    float squared = 0, peak = 0;
+    for (; j < length; ++j) {
+      const float square = (row[j] * inverses[j]) * (row[j] * inverses[j]);
+      squared += square, peak = larger(peak, square);
+    }
+    for (int lane = 0; lane < kLanes<float>; ++lane) {
+      squared += squares[lane], peak = larger(peak, peaks[lane]);
+    }
+    const float unit = factor_unit(squared, peak);
     const float scale = squared > 0x1p-120f ? 1 / unit : 0;
     int16_t* __restrict out = row_.data();
     for (j = 0; j < length; ++j) {

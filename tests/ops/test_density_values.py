@@ -140,8 +140,10 @@ def test_fast_precision_does_not_overflow(device, dims):
     """Every spike of a row meets every spike of the factor, and equal entries meet each other."""
     spikes, ones = torch.eye(dims), torch.ones(dims, dims)
     signs = make_rows(dims, dims).sign()
-    factors = torch.stack([spikes, -spikes, ones.tril() / dims, signs.tril() / dims])[None]
-    cells = ops.Cells(torch.zeros(1, 4, dims), factors, torch.zeros(1, 4), torch.zeros(1, 4))
+    one_flat_row = torch.cat([spikes[:-1], ones[:1]])
+    factors = torch.stack([spikes, -spikes, one_flat_row, ones.tril() / dims, signs.tril() / dims])
+    zeros = torch.zeros(1, len(factors))
+    cells = ops.Cells(torch.zeros(1, len(factors), dims), factors[None], zeros, zeros)
     features = 1e3 * torch.cat([spikes[-70:], -spikes[:70], ones[:1], signs[-3:]])
     exact, scale = exact_and_scale(features, cells)
     fast = ops.gaussian_log_density(features.to(device), on(device, with_fast(cells)))
