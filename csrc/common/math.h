@@ -153,7 +153,7 @@ template <class V>
 FK_INLINE V log_any(V x) {
   using T = ScalarOf<V>;
   const auto tiny = x < splat<V>(T(0x1p-100));
-  const V lifted = log_positive(tiny ? x * T(0x1p64) : x);
+  const V lifted = log_positive(tiny ? larger(x * T(0x1p64), V{}) : x);
   const V result = tiny ? lifted - T(64 * 0.6931471805599453) : lifted;
   return x > V{} ? result : (x == V{} ? -infinity<V>() : not_a_number<V>());
 }
