@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# bochs.sh PROGRAM: runs a static check_kernels as the only process of an emulated Ice Lake machine,
-# which has AVX-512 and VNNI. qemu has neither. Needs Debian's bochs, bochsbios, bochs-term, vgabios,
-# isolinux, syslinux-common, genisoimage and cpio, and works in the current folder.
+# bochs.sh MODEL PROGRAM: runs a static check_kernels as the only process of a machine with that
+# emulated CPU. qemu has no AVX-512. Needs Debian's bochs, bochsbios, bochs-term, vgabios, isolinux,
+# syslinux-common, genisoimage and cpio, and works in the current folder.
 set -euo pipefail
 mkdir -p disc/isolinux initrd
-cp "$1" initrd/init
+cp "$2" initrd/init
 (cd initrd && echo init | cpio --quiet -o -H newc >../disc/initrd)
 
 apt-get download -qq "$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends/ && !n++ { print $2 }')"
@@ -16,9 +16,9 @@ echo 'default /linux initrd=/initrd console=ttyS0 quiet noxsaves clearcpuid=xsav
 genisoimage -quiet -o disc.iso -b isolinux/isolinux.bin -c isolinux/boot.cat -no-emul-boot \
   -boot-load-size 4 -boot-info-table disc
 
-cat >bochsrc <<'END'
+cat >bochsrc <<END
 megs: 256
-cpu: model=corei7_icelake_u, ips=200000000
+cpu: model=$1, ips=200000000
 romimage: file=/usr/share/bochs/BIOS-bochs-latest
 vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest
 ata0-master: type=cdrom, path=disc.iso, status=inserted

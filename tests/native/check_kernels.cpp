@@ -1,5 +1,7 @@
 // Checks the CPU kernels against naive long double sums, with no torch, so that it also runs under
 // an emulator or a sanitizer. Every buffer has exactly its size. Prints each case that fails.
+#include <termios.h>
+
 #include "checker.h"
 #include "cpu/density.h"
 #include "cpu/rates.h"
@@ -154,5 +156,7 @@ int main() {
   check_counting();
   check_fitting();
   std::printf("%d of %d values are wrong\n", failures, checks);
+  std::fflush(stdout);
+  tcdrain(1);  // as a machine's only process, it would halt before its console has printed
   return failures > 0;
 }
