@@ -253,6 +253,8 @@ class AuditReport:
             reason = (
                 f"{1 - self.coverage:.0%} of rows are in groups with a rate too thin to measure"
             )
+        elif math.isnan(self.noise_floor):
+            reason = "a rate's weights are too small to square, so its noise is unknown"
         elif self.noise_floor > max_gap:
             reason = f"noise alone reaches {self.noise_floor:.3f}, above the limit of {max_gap:g}"
         else:

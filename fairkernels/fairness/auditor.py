@@ -26,6 +26,7 @@ from fairkernels.fairness.tally import Tally
 from fairkernels.inputs.arrays import as_column, as_tensor
 from fairkernels.ops.rates_eager import count_decisions
 
+_TORCH_NUMBERS = set("bhilqBHILefd")  # NumPy's codes for the number types that torch takes
 _NO_ROWS = Tally(np.zeros((3, 2, 0, 3)))
 _DECISIONS_ADVICE = "An audit takes decisions, in y_true's own labels: threshold any scores first."
 
@@ -142,8 +143,8 @@ def _plain_numbers(values: Any) -> Tensor | None:
     if not (type(values) is np.ndarray or hasattr(values, "iloc")):
         return None
     dtypes = values.dtypes.tolist() if hasattr(values, "columns") else [values.dtype]
-    kinds = {d.kind if isinstance(d, np.dtype) and d.itemsize <= 8 else "O" for d in dtypes}
-    return as_tensor(values, "values") if kinds <= set("iuf") or kinds == {"b"} else None
+    codes = {d.char if isinstance(d, np.dtype) else "O" for d in dtypes}
+    return as_tensor(values, "values") if codes <= _TORCH_NUMBERS or codes == {"?"} else None
 
 
 def _report_at_once(

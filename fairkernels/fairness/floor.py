@@ -17,10 +17,14 @@ _REACH = 7.0
 _SIMULATIONS = 2000
 # Once heavier rows' count of decisions has this variance, the lighter ones add a normal blur.
 _BLURRING_VARIANCE = 6.0
+# Weights that add up to less may have squares that underflow.
+_LEAST_MASS = 1e-140
 
 
 def noise_floor(comparisons: Sequence[Comparison], bins: WeightBins | None) -> float:
-    """The `LEVEL` quantile of a fair classifier's gap."""
+    """The `LEVEL` quantile of a fair classifier's gap; NaN if a rate's weights vanish."""
+    if any(each.tables[1, 1, each.measured].min() < _LEAST_MASS for each in comparisons):
+        return math.nan
     noisy = [each for each in comparisons if 0 < each.overall < 1]
     if not noisy:
         return 0.0

@@ -1,7 +1,8 @@
 """Soft or hard rates per group."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from fairkernels.inputs.arrays import as_tensor
 from fairkernels.ops.rates_reference import ALL_ROWS, NEGATIVES, POSITIVES, UNLABELED, rate_of
 
 
+@dataclass(eq=False, repr=False)  # in which DistributedDataParallel can find the tensors
 class Rates:
     """Summed decisions and counts, each (G, 3): negatives, positives and unlabelled rows.
 
@@ -23,12 +25,10 @@ class Rates:
     chunks add up with `+`, and `sums, counts = rates` unpacks them.
     """
 
-    def __init__(self, sums: Tensor, counts: Tensor, *_ready_rates: Tensor) -> None:
-        self.sums, self.counts, self._ready_rates = sums, counts, _ready_rates
+    sums: Tensor
+    counts: Tensor
 
     def _rate(self, rate: int) -> Tensor:
-        if self._ready_rates and torch.is_grad_enabled():
-            return self._ready_rates[rate]
         return rate_of(self.sums, self.counts, rate)
 
     def _count(self, column: int) -> Tensor:
@@ -69,34 +69,63 @@ class Rates:
         return f"Rates(sums={self.sums!r}, counts={self.counts!r})"
 
 
-class _SparseRates(Rates):
-    """Holds only the groups that have rows, and spreads over all groups only what is read."""
+class _LazyRates(Rates):
+    """Takes shortcuts until `sums` or `counts` is handed out, as its reader may change it."""
 
-    def __init__(self, held: Rates, present: Tensor, num_groups: int) -> None:
-        self._held, self._present, self._num_groups = held, present, num_groups
+    _sums: Tensor
+    _counts: Tensor
+    _ready: dict[int, Tensor]
+    _present: Tensor | None
+    _num_groups: int
+
+    @classmethod
+    def of(cls, tally: Sequence[Tensor], present: Tensor | None, num_groups: int) -> Rates:
+        """From `Batch.tally`, of all groups or only of those that are `present`."""
+        rates = cls.__new__(cls)  # __init__ stays as dataclasses.replace expects it
+        rates._sums, rates._counts, *ready = tally
+        rates._ready = dict(enumerate(ready))
+        rates._present, rates._num_groups = present, num_groups
+        return rates
 
     def _spread(self, values: Tensor, blank: float) -> Tensor:
+        if self._present is None:
+            return values
         whole = values.new_full((self._num_groups, *values.shape[1:]), blank)
         return whole.index_copy_(0, self._present, values[: len(self._present)])
 
+    def _table(self, held: Tensor) -> Tensor:
+        if self._present is None:
+            return held
+        # It is kept, whatever the mode of its first reader.
+        with torch.inference_mode(False), torch.enable_grad():
+            return self._spread(held, 0)
+
     @cached_property
     def sums(self) -> Tensor:  # type: ignore[override]
-        with torch.enable_grad():  # it is kept, whatever the mode of its first reader
-            return self._spread(self._held.sums, 0)
+        return self._table(self._sums)
 
     @cached_property
     def counts(self) -> Tensor:  # type: ignore[override]
-        return self._spread(self._held.counts, 0)
+        return self._table(self._counts)
+
+    def _is_handed_out(self) -> bool:
+        return "sums" in self.__dict__ or "counts" in self.__dict__
 
     def _rate(self, rate: int) -> Tensor:
-        return self._spread(self._held._rate(rate), math.nan)
+        if self._is_handed_out():
+            return super()._rate(rate)
+        if rate in self._ready and torch.is_grad_enabled():
+            return self._spread(self._ready.pop(rate), math.nan)  # no two readers share it
+        return self._spread(rate_of(self._sums, self._counts, rate), math.nan)
 
     def _count(self, column: int) -> Tensor:
-        return self._spread(self._held._count(column), 0)
+        if self._is_handed_out() or self._present is None:
+            return super()._count(column)
+        return self._spread(self._counts.select(1, column), 0)
 
 
 # So that torch.func and torch.export take rates, and return them, as they do a tuple.
-for _kind in (Rates, _SparseRates):
+for _kind in (Rates, _LazyRates):
     register_pytree_node(_kind, lambda rates: (list(rates), None), lambda parts, _: Rates(*parts))
 
 
@@ -123,10 +152,11 @@ def soft_rates(
     arguments = logits, y, groups, num_groups, weights, temperature, coding
     if process_group is None:
         batch = make_batch(*arguments)
-        if not batch.is_sparse():
-            return Rates(*batch.tally(hard))
-        present, batch = batch.renumbered()
-        return _SparseRates(Rates(*batch.tally(hard)), present, num_groups)
+        if batch.is_sparse():
+            present, batch = batch.renumbered()
+            return _LazyRates.of(batch.tally(hard), present, num_groups)
+        tally = batch.tally(hard)
+        return Rates(*tally) if len(tally) == 2 else _LazyRates.of(tally, None, num_groups)
     check_num_groups(num_groups)
     shape, like = (2, num_groups, 3), as_tensor(logits, "logits")
     return Rates(

@@ -23,7 +23,8 @@ class _LearnedPenalty(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, computed: tuple[Any, ...]) -> Tensor:
         value, kept, (_, _, ctx.groups, weights, ctx.temperature), ctx.long_way = computed
-        ctx.save_for_backward(scores, *kept, weights)
+        # A copy, since torch would not notice a change made through NumPy.
+        ctx.save_for_backward(scores, *kept, None if weights is None else weights.clone())
         return value
 
     @staticmethod

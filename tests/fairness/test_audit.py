@@ -270,3 +270,22 @@ def test_a_group_of_vanishing_weight_does_not_hide_a_gap_elsewhere():
     y, decisions, people = population(20_000, bias=0.25)
     weights = np.where(people.race == 0, 1e-200, 1)
     assert fk.audit(y, decisions, people, sample_weight=weights).verdict(0.05).status == "fail"
+
+
+@pytest.mark.parametrize("others", [1e-200, 1])
+def test_a_gap_among_vanishing_weights_never_passes(others):
+    y, decisions, people = population(20_000, bias=0.25)
+    weights = np.where(people.race == 2, 1e-200, others)
+    report = fk.audit(y, decisions, people, sample_weight=weights)
+    assert report.equalized_odds_gap > 0.2
+    assert math.isnan(report.noise_floor)
+    assert report.verdict(0.1).status == "too thin"
+    assert "too small to square" in report.verdict(0.1).reason
+
+
+@pytest.mark.parametrize("code", np.typecodes["AllInteger"] + np.typecodes["Float"])
+def test_every_number_type_of_numpy_reads_alike(code):
+    y, decisions, people = population(300)
+    columns = y, decisions, people.race.to_numpy()
+    found = fk.audit(*(column.astype(code) for column in columns))
+    np.testing.assert_array_equal(found.by_group, fk.audit(*columns).by_group)

@@ -257,6 +257,17 @@ def test_changing_the_inputs_after_the_forward_pass_never_changes_the_gradient(
         gradient(late)
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_reusing_an_array_of_weights_never_changes_the_gradient_of_class_scores(create_graph):
+    scores = torch.randn(60, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    y, groups, weights = torch.arange(60) % 4, torch.arange(60) % 3, torch.linspace(1, 2, 60)
+    penalty = partial(fk.equalized_odds_penalty, scores, y, groups, 3, weights=weights.numpy())
+    expected, value = torch.autograd.grad(penalty(), scores), penalty()
+    weights.fill_(5)
+    found = torch.autograd.grad(value, scores, create_graph=create_graph)
+    torch.testing.assert_close(found, expected)
+
+
 @pytest.mark.parametrize("learned_weights", [False, True])
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_padding_of_weight_zero_changes_nothing(learned_weights, create_graph):

@@ -52,6 +52,15 @@ def results(rows, process_group):
     return found, report.by_group.reset_index().to_numpy(), report.noise_floor
 
 
+class RatesOfOneHead(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.unused = torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)
+
+    def forward(self, x):
+        return fk.soft_rates(self.used(x), [1], [0], 1)
+
+
 def one_rank(rank, world_size):
     world = dist.group.WORLD
     messages = []
@@ -67,6 +76,10 @@ def one_rank(rank, world_size):
     penalty = fk.demographic_parity_penalty(logits, [0, 1], 2, process_group=world)
     with pytest.raises(NotImplementedError, match="no second gradient"):
         torch.autograd.grad(penalty, logits, create_graph=True)
+    model = torch.nn.parallel.DistributedDataParallel(RatesOfOneHead(), find_unused_parameters=True)
+    tpr = model(torch.zeros(1, 1)).tpr
+    tpr.sum().backward()
+    assert model.module.used.bias.grad.item() == pytest.approx((tpr * (1 - tpr)).item(), rel=1e-5)
     return results(SHARDS[world_size][rank], world), messages
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -188,6 +189,33 @@ def test_editing_the_counts_never_changes_a_gradient_unnoticed():
     (rates.sums / rates.counts.clamp_(min=1)).sum().backward(retain_graph=True)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         tpr.nansum().backward()
+
+
+@pytest.mark.parametrize("num_groups", [2, 10**5])
+@pytest.mark.parametrize("learning", [False, True])
+def test_rates_follow_their_tables_and_no_reader_changes_anothers(num_groups, learning):
+    rates = fk.soft_rates(LOGITS.clone().requires_grad_(learning), Y, GROUPS, num_groups)
+    rates.tpr.mul_(100)
+    assert rates.tpr[1].item() == 0.5
+    mirrored = fk.soft_rates(-LOGITS, Y, GROUPS, num_groups)
+    rates.sums.add_(mirrored.sums)
+    rates.counts.add_(mirrored.counts)
+    assert rates.fpr[:2].tolist() == pytest.approx([0.5, 0.5])
+    assert rates.positives[:2].tolist() == [4, 2]
+    assert dataclasses.replace(rates, sums=rates.counts).tpr[:2].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("num_groups", [2, 10**5])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_look_without_gradients_leaves_the_gradient_whole(num_groups, mode):
+    logits = LOGITS.clone().requires_grad_()
+    rates = fk.soft_rates(logits, Y, GROUPS, num_groups)
+    with mode():
+        assert not rates.tpr.requires_grad
+        sums, counts = rates
+    (sums[:2, :2] / counts[:2, :2]).sum().backward()
+    slopes = LOGITS.sigmoid() * (-LOGITS).sigmoid()
+    torch.testing.assert_close(logits.grad, slopes / torch.tensor([2, 1, 2, 2, 2, 1]))
 
 
 def test_rates_leave_a_transform_and_a_compiled_function():
