@@ -16,7 +16,7 @@ cpu::ClassParams describe_classes(Tensor& matrix, int64_t num_groups, const Mayb
   RatesParams& p = params.rates;
   p.rows = matrix.size(0);
   p.num_groups = check_num_groups(num_groups);
-  params.classes = check_num_groups(num_groups * matrix.size(1)) / p.num_groups;
+  params.classes = check_num_groups(num_groups * matrix.size(1), "groups x classes") / p.num_groups;
   p.logits = {contiguous_data(matrix), check_dtype(matrix, "logits", {DType::F32, DType::F64}), 1};
   if (weights) p.weights = row_values(*weights, "weights", matrix, check_real);
   p.inverse_temperature = 1 / check_temperature(temperature);

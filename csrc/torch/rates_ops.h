@@ -22,9 +22,9 @@ inline ColumnView row_values(const Tensor& tensor, const char* name, const Tenso
   return {tensor.const_data_ptr(), check(tensor, name), tensor.stride(0)};
 }
 
-inline int32_t check_num_groups(int64_t num_groups) {
+inline int32_t check_num_groups(int64_t num_groups, const char* name = "num_groups") {
   if (num_groups < 1 || num_groups > kMaxRateGroups) {
-    reject("num_groups", "1 to " + std::to_string(kMaxRateGroups), std::to_string(num_groups));
+    reject(name, "1 to " + std::to_string(kMaxRateGroups), std::to_string(num_groups));
   }
   return int32_t(num_groups);
 }

@@ -13,7 +13,7 @@ from fairkernels.fairness.combinations import Key, default_names, name_of
 from fairkernels.fairness.comparisons import RATE_COLUMNS
 from fairkernels.fairness.gap import Gap, GapBound, gap_lower_bound, worst_gap
 from fairkernels.fairness.noise import Floats
-from fairkernels.fairness.tally import Tally
+from fairkernels.fairness.tally import COUNTS, PLAIN, SUMS, WEIGHTED, Tally
 from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class AuditReport:
 
     @property
     def _rows(self) -> Floats:
-        return self._tally.tables[0, 1]
+        return self._tally.tables[PLAIN, COUNTS]
 
     @property
     def rows(self) -> int:
@@ -105,14 +105,18 @@ class AuditReport:
 
     def _rates(self, name: str) -> Floats:
         """Those of one column of `by_group` that are defined, without the cost of the others."""
-        hits, mass = self._tally.tables[1, :, :, _SPANS[name]].sum(2)
+        hits, mass = self._tally.tables[WEIGHTED, :, :, _SPANS[name]].sum(2)
         held = mass.nonzero()
         return hits[held] / mass[held]
 
     def _metrics(self, axis: int | tuple[()]) -> dict[str, Any]:
         """By group, or overall if `axis` is 2."""
         tables = self._tally.tables.sum(axis)
-        rows, sums, counts = tables[0, 1].T, tables[1, 0].T, tables[1, 1].T
+        rows, sums, counts = (
+            tables[PLAIN, COUNTS].T,
+            tables[WEIGHTED, SUMS].T,
+            tables[WEIGHTED, COUNTS].T,
+        )
         metrics = {"count": rows.sum(0), "positives": rows[POSITIVES], "negatives": rows[NEGATIVES]}
         metrics = {name: value.astype(np.int64) for name, value in metrics.items()}
         z = noise.critical_value(self.confidence)
@@ -181,7 +185,7 @@ class AuditReport:
     @property
     def mutual_information(self) -> float:
         """Between the decision and the group, in nats."""
-        selected, mass = self._tally.tables[1].sum(2)
+        selected, mass = self._tally.tables[WEIGHTED].sum(2)
         joint = np.stack([selected, mass - selected]) / mass.sum()
         independent = np.outer(joint.sum(1), joint.sum(0))
         held = joint > 0
@@ -234,7 +238,7 @@ class AuditReport:
     def coverage(self) -> float:
         """The share of rows, by weight, whose group has both rates measured."""
         thin = list({group for group, _ in self._gap.left_out})
-        counts = self._tally.tables[1, 1]
+        counts = self._tally.tables[WEIGHTED, COUNTS]
         return float(np.delete(counts, thin, axis=0).sum() / counts.sum())
 
     def verdict(self, max_gap: float, min_coverage: float = 0.9) -> Verdict:

@@ -22,9 +22,8 @@ from fairkernels.fairness.labels import (
 )
 from fairkernels.fairness.noise import check_confidence
 from fairkernels.fairness.ranks import gather_from_ranks
-from fairkernels.fairness.tally import Tally
+from fairkernels.fairness.tally import COUNTS, PLAIN, Tally
 from fairkernels.inputs.arrays import as_column, as_tensor
-from fairkernels.ops.rates_eager import count_decisions
 
 _TORCH_NUMBERS = set("bhilqBHILefd")  # NumPy's codes for the number types that torch takes
 _NO_ROWS = Tally(np.zeros((3, 2, 0, 3)))
@@ -119,7 +118,7 @@ class Auditor:
 def _in_order(encoder: IntersectionEncoder, tally: Tally) -> tuple[list[Key], Tally]:
     """The groups that have rows, sorted."""
     known = encoder.keys[: tally.num_groups]
-    keys = encoder.sorted_keys(list(compress(known, tally.tables[0, 1].any(1))))
+    keys = encoder.sorted_keys(list(compress(known, tally.tables[PLAIN, COUNTS].any(1))))
     places = {key: place for place, key in enumerate(keys)}
     ids = np.array([places.get(key, -1) for key in known], dtype=np.int64)
     return keys, tally.regrouped(ids, len(keys))
@@ -161,7 +160,7 @@ def _report_at_once(
     )
     if labels is None or decisions is None or (names and len(set(names)) < len(names)):
         return None
-    keys, tables = count_decisions(labels, decisions, columns)
+    keys, tables = torch.ops.fairkernels._count_decisions.default(labels, decisions, columns)
     if keys is None:
         return None
     _check_options(min_count, confidence)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fairkernels.fairness.noise import Floats
 from fairkernels.fairness.rates import Rates
-from fairkernels.fairness.tally import Tally
+from fairkernels.fairness.tally import COUNTS, PLAIN, WEIGHTED, Tally
 from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES
 
 RATE_COLUMNS = {"tpr": POSITIVES, "fpr": NEGATIVES}
@@ -31,23 +31,23 @@ class Comparison(NamedTuple):
 
     @property
     def rows(self) -> Floats:
-        return self.tables[0, 1]
+        return self.tables[PLAIN, COUNTS]
 
     @property
     def measured_rates(self) -> Floats:
-        hits, mass = self.tables[1].take(self.measured, axis=1)
+        hits, mass = self.tables[WEIGHTED].take(self.measured, axis=1)
         return hits / mass
 
     @property
     def has_equal_weights(self) -> bool:
-        rows, mass, squares = self.tables[:, 1].sum(1)
+        rows, mass, squares = self.tables[:, COUNTS].sum(1)
         return bool(rows * squares <= mass * mass * (1 + 1e-6))
 
     @property
     def independent(self) -> NDArray[np.intp]:
         """The measured groups, but only the smaller of a pair, whose deviations move as one."""
         if len(self.groups) == 2:
-            return self.measured[[self.tables[1, 1, self.measured].argmin()]]
+            return self.measured[[self.tables[WEIGHTED, COUNTS, self.measured].argmin()]]
         return self.measured
 
 
@@ -61,10 +61,10 @@ def comparisons_of(tally: Tally, min_count: int) -> list[Comparison]:
     """Those with two groups or more, of which one has `min_count` rows."""
     found = []
     for name, column in RATE_COLUMNS.items():
-        groups = (tally.tables[1, 1, :, column] > 0).nonzero()[0]
+        groups = (tally.tables[WEIGHTED, COUNTS, :, column] > 0).nonzero()[0]
         tables = tally.tables[..., column].take(groups, axis=2)
-        measured = (tables[0, 1] >= min_count).nonzero()[0]
+        measured = (tables[PLAIN, COUNTS] >= min_count).nonzero()[0]
         if len(groups) > 1 and len(measured):
-            hits, mass = tables[1].sum(1)
+            hits, mass = tables[WEIGHTED].sum(1)
             found.append(Comparison(name, groups, measured, tables, float(hits / mass)))
     return found

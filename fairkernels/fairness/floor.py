@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fairkernels.fairness.comparisons import Comparison
 from fairkernels.fairness.noise import Floats, critical_value, effective_sizes, wilson_interval
-from fairkernels.fairness.tally import WeightBins
+from fairkernels.fairness.tally import COUNTS, WEIGHTED, WeightBins
 
 LEVEL = 0.95
 # Outcomes further than this many standard deviations from the mean cannot move a percentile.
@@ -23,7 +23,9 @@ _LEAST_MASS = 1e-140
 
 def noise_floor(comparisons: Sequence[Comparison], bins: WeightBins | None) -> float:
     """The `LEVEL` quantile of a fair classifier's gap; NaN if a rate's weights vanish."""
-    if any(each.tables[1, 1, each.measured].min() < _LEAST_MASS for each in comparisons):
+    if any(
+        each.tables[WEIGHTED, COUNTS, each.measured].min() < _LEAST_MASS for each in comparisons
+    ):
         return math.nan
     noisy = [each for each in comparisons if 0 < each.overall < 1]
     if not noisy:
@@ -65,7 +67,7 @@ def _simulated_gaps(each: Comparison, bins: WeightBins, random: np.random.Genera
     owners, rows, squares = WeightBins(
         places[bins.slots[own] // 3], bins.rows[own], bins.squares[own]
     ).merged()
-    masses = each.tables[1, 1]
+    masses = each.tables[WEIGHTED, COUNTS]
     whole = np.zeros(_SIMULATIONS)
     highest, lowest = whole - np.inf, whole + np.inf
     edges = np.searchsorted(owners, np.arange(len(each.measured) + 2))

@@ -9,7 +9,7 @@ from fairkernels.fairness import noise
 from fairkernels.fairness.comparisons import RATE_COLUMNS, as_tally, comparisons_of
 from fairkernels.fairness.floor import noise_floor
 from fairkernels.fairness.rates import Rates
-from fairkernels.fairness.tally import Tally
+from fairkernels.fairness.tally import COUNTS, Tally
 
 
 class Gap(NamedTuple):
@@ -66,7 +66,7 @@ def gap_lower_bound(
         whole, own_tables = each.tables.sum(2, keepdims=True), each.tables.take(each.measured, 2)
         # Each measured group beside all other rows. Rounding must not leave those with nothing.
         rest_tables = whole - own_tables
-        rest_tables[:, 1] = np.maximum(rest_tables[:, 1], 1e-15 * whole[:, 1])
+        rest_tables[:, COUNTS] = np.maximum(rest_tables[:, COUNTS], 1e-15 * whole[:, COUNTS])
         _, weighted, squared = np.stack([own_tables, rest_tables], axis=2)
         own, rest = (weighted[0] / weighted[1]).clip(0, 1)
         # Noise could have pushed the lower of the two rates down, and the higher one up.

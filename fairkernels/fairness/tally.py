@@ -14,6 +14,10 @@ from fairkernels.ops.rates_reference import NEGATIVES, POSITIVES, UNLABELED
 
 Ids = NDArray[np.int64]
 
+# The first two axes of a tally's tables.
+PLAIN, WEIGHTED = 0, 1
+SUMS, COUNTS = 0, 1
+
 _SWAPPED = np.array([POSITIVES, NEGATIVES, UNLABELED])
 
 
@@ -51,7 +55,7 @@ class Tally(NamedTuple):
         rows, tables = (logits, labels, groups, num_groups), np.empty((3, 2, num_groups, 3))
         if weights is None:
             sums, counts, _ = soft_rates(*rows, hard=True)
-            tables[:, 0], tables[:, 1] = sums.numpy(), counts.numpy()
+            tables[:, SUMS], tables[:, COUNTS] = sums.numpy(), counts.numpy()
             return cls(tables)
         powers = weights.sign(), weights, weights.square()
         for table, power in zip(tables, powers, strict=True):
@@ -67,7 +71,7 @@ class Tally(NamedTuple):
     def _all_bins(self) -> WeightBins:
         if self.bins is not None:
             return self.bins
-        rows = self.tables[0, 1].ravel()
+        rows = self.tables[PLAIN, COUNTS].ravel()
         return WeightBins(np.flatnonzero(rows), rows[rows > 0], rows[rows > 0])
 
     def _bins_at(self, groups: Ids, columns: Ids) -> WeightBins | None:
@@ -88,7 +92,7 @@ class Tally(NamedTuple):
     def swapped(self) -> "Tally":
         """With the other class as the positive one."""
         tables = self.tables[..., _SWAPPED]
-        tables[:, 0] = (tables[:, 1] - tables[:, 0]).clip(min=0)
+        tables[:, SUMS] = (tables[:, COUNTS] - tables[:, SUMS]).clip(min=0)
         return Tally(tables, self._bins_at(np.arange(self.num_groups), _SWAPPED))
 
     def regrouped(self, ids: Ids, num_groups: int) -> "Tally":

@@ -17,7 +17,7 @@ _NO_LABEL = 2**31  # which no id equals
 LongWay = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
 
 
-class _LearnedPenalty(torch.autograd.Function):
+class _LearnedClassPenalty(torch.autograd.Function):
     """Ties a penalty that is already computed to its scores."""
 
     @staticmethod
@@ -40,7 +40,7 @@ class _LearnedPenalty(torch.autograd.Function):
         return torch.autograd.grad(value, scores, grad, create_graph=True)[0], None
 
 
-_learned_penalty = plain_apply(_LearnedPenalty)
+_learned_penalty = plain_apply(_LearnedClassPenalty)
 
 
 def eager_class_penalty(

@@ -18,7 +18,6 @@ _RATES_BACKWARD = torch.ops.fairkernels._eager_rates_backward.default
 _PENALTY = torch.ops.fairkernels._eager_penalty.default
 _PENALTY_BACKWARD = torch.ops.fairkernels._eager_penalty_backward.default
 _RENUMBER = torch.ops.fairkernels._renumber.default
-count_decisions = torch.ops.fairkernels._count_decisions.default
 _MINUS_ONE_IS_NEGATIVE, _INVALID = 1, 2
 
 # The op's arguments after the logits: labels, groups, num_groups, weights and temperature.
