@@ -70,8 +70,11 @@ def fingerprints(inputs: Tensor) -> Tensor:
     """A hash of each row's float32 values, the same on every device and platform."""
     count = math.prod(inputs.shape[1:])
     weights = np.random.PCG64(0).random_raw(count).view(np.int64) | 1
-    bits = inputs.reshape(len(inputs), count).float().cpu().contiguous().view(torch.int32)
-    return torch.from_numpy(np.einsum("ij,j->i", bits.numpy(), weights))
+    hashes = []
+    for chunk in inputs.reshape(len(inputs), count).split(CHUNK_ROWS):
+        bits = chunk.float().cpu().contiguous().view(torch.int32)
+        hashes.append(np.einsum("ij,j->i", bits.numpy(), weights))
+    return torch.from_numpy(np.concatenate(hashes))
 
 
 def is_frame(x: Any) -> bool:
