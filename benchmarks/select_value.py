@@ -95,17 +95,17 @@ def compare(table: pd.DataFrame, seeds: list[int]) -> pd.DataFrame:
             results[name, seed] = accuracies(pd.concat([first, more]), pool, test, seed)
     percent = 100 * pd.DataFrame(results).T
     random = percent.loc["random"]
-    summary = {"random": random.agg(["mean", "std"])}
+    summary = {"random": random.agg(["mean", "sem"])}
     for name in STRATEGIES:
         gain = percent.loc[name] - random
-        summary[f"gain of {name}"] = gain.agg(["mean", "std"])
+        summary[f"gain of {name}"] = gain.agg(["mean", "sem"])
         summary[f"gain of {name}"].loc["seeds won"] = (gain > 0).sum()
     return pd.concat(summary).round(2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(20))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(60))
     seeds = parser.parse_args().seeds
     for load in (acs_income, stop_and_frisk):
         table = load(Path(os.environ["FAIRKERNELS_DATA"]))
